@@ -1,0 +1,69 @@
+"""What word counts alone say about a dataset."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import LinearSVC
+
+from guessgym.task import Example
+
+_MAX_TRAIN_EXAMPLES = 20_000  # keeps an audit to seconds
+_WORD_OR_MARK = r"\w+|[^\w\s]"  # punctuation is often the shortcut in a dataset
+_NEAR_OVERLAP = 0.8
+_BLOCK = 256
+
+
+def tfidf_answers(train: Sequence[Example], held_out: Sequence[Example]) -> list[str]:
+    """What a linear SVM on TF-IDF features of words and word pairs answers."""
+    train = train[:_MAX_TRAIN_EXAMPLES]
+    labels = [example.answer for example in train]
+    if len(set(labels)) < 2 or not held_out:
+        return labels[:1] * len(held_out)
+    vectorizer = TfidfVectorizer(token_pattern=_WORD_OR_MARK, ngram_range=(1, 2), sublinear_tf=True)
+    model = LinearSVC(random_state=0).fit(vectorizer.fit_transform(_texts(train)), labels)
+    return [str(answer) for answer in model.predict(vectorizer.transform(_texts(held_out)))]
+
+
+def best_single_word(train: Sequence[Example], held_out: Sequence[Example]) -> tuple[str, float]:
+    """The word whose presence best predicts train's labels, and that rule's accuracy on eval."""
+    train = train[:_MAX_TRAIN_EXAMPLES]
+    vectorizer = CountVectorizer(token_pattern=_WORD_OR_MARK, binary=True, max_features=2000)
+    encoder = OneHotEncoder()
+    labels = encoder.fit_transform([[example.answer] for example in train])
+    present = (vectorizer.fit_transform(_texts(train)).T @ labels).toarray()
+    absent = np.asarray(labels.sum(axis=0)) - present
+    word = int((present.max(axis=1) + absent.max(axis=1)).argmax())
+    has_word = vectorizer.transform(_texts(held_out))[:, [word]].toarray().ravel()
+    guesses = encoder.categories_[0][
+        np.where(has_word, present[word].argmax(), absent[word].argmax())
+    ]
+    accuracy = np.mean([g == e.answer for g, e in zip(guesses, held_out, strict=True)])
+    return str(vectorizer.get_feature_names_out()[word]), float(accuracy)
+
+
+def near_duplicates(
+    train: Sequence[Example], held_out: Sequence[Example]
+) -> Iterator[tuple[Example, Example]]:
+    """Eval examples that share their answer and 80% of their words with one in train."""
+    train = train[:_MAX_TRAIN_EXAMPLES]
+    if not train or not held_out:
+        return
+    vectorizer = CountVectorizer(token_pattern=r"\w+|^\W+$", binary=True, dtype=np.float32)
+    words: Any = vectorizer.fit_transform(_texts([*train, *held_out]))
+    sizes = np.asarray(words.sum(axis=1)).ravel()
+    answers = np.unique([e.answer for e in (*train, *held_out)], return_inverse=True)[1]
+    train_words, known = words[: len(train)].T.tocsr(), slice(0, len(train))
+    for start in range(0, len(held_out), _BLOCK):
+        block = slice(len(train) + start, len(train) + start + _BLOCK)
+        shared = (words[block] @ train_words).toarray()
+        overlap = shared / np.maximum(sizes[block, None] + sizes[known] - shared, 1)
+        overlap *= answers[block, None] == answers[known]
+        for row in np.flatnonzero(overlap.max(axis=1) >= _NEAR_OVERLAP):
+            yield held_out[start + row], train[overlap[row].argmax()]
+
+
+def _texts(examples: Sequence[Example]) -> list[str]:
+    return [example.text for example in examples]

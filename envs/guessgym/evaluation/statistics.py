@@ -1,0 +1,108 @@
+"""Means with 95% intervals that allow for rollouts of one row being alike."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+import numpy as np
+from scipy import special
+
+from guessgym.rollouts import Rollout
+from guessgym.splits import grouped
+
+_CONFUSIONS_KEPT = 10
+
+
+class Estimate(TypedDict):
+    mean: float
+    low: float | None  # None where one row cannot bound it
+    high: float | None
+
+
+def estimate(values: Sequence[float], clusters: Sequence[str], proportion: bool) -> Estimate:
+    """A t interval on the cluster-robust standard error, or Wilson's for a proportion.
+
+    Wilson's interval takes the sample size that this standard error implies. Unlike the t
+    interval it stays within [0, 1] and keeps its width when every reply is right.
+    """
+    data = np.asarray(values, dtype=float)
+    mean = float(data.mean())
+    members = np.unique(clusters, return_inverse=True)[1]
+    residuals = np.bincount(members, weights=data - mean)
+    count = len(residuals)
+    variance = count / max(count - 1, 1) * float(residuals @ residuals) / len(data) ** 2
+    if proportion:
+        size = min(mean * (1 - mean) / variance, len(data)) if variance > 1e-18 else count
+        spread = float(special.ndtri(0.975)) ** 2 / size
+        centre = (mean + spread / 2) / (1 + spread)
+        half = math.sqrt(spread * mean * (1 - mean) + spread**2 / 4) / (1 + spread)
+        low, high = max(centre - half, 0.0), min(centre + half, 1.0)
+        return {"mean": mean, "low": min(low, mean), "high": max(high, mean)}
+    if count < 2:
+        return {"mean": mean, "low": None, "high": None}
+    half = float(special.stdtrit(count - 1, 0.975)) * math.sqrt(variance)
+    return {"mean": mean, "low": mean - half, "high": mean + half}
+
+
+def metric_names(rollouts: Sequence[Rollout]) -> list[str]:
+    return ["reward", *rollouts[0].metrics] if rollouts else []
+
+
+def means(rollouts: Sequence[Rollout]) -> dict[str, float]:
+    return {
+        name: math.fsum(rollout.value(name) for rollout in rollouts) / len(rollouts)
+        for name in metric_names(rollouts)
+    }
+
+
+def by_level(rollouts: Sequence[Rollout]) -> dict[str, list[Rollout]]:
+    levels = grouped(rollouts, lambda rollout: rollout.level)
+    if all(group[0].level.isdecimal() for group in levels):
+        levels.sort(key=lambda group: int(group[0].level))
+    return {group[0].level: group for group in levels}
+
+
+def estimates(rollouts: Sequence[Rollout]) -> dict[str, Estimate]:
+    clusters = [rollout.cluster for rollout in rollouts]
+    result = {}
+    for name in metric_names(rollouts):
+        values = [rollout.value(name) for rollout in rollouts]
+        proportion = name != "reward" and set(values) <= {0, 1}
+        result[name] = estimate(values, clusters, proportion)
+    return result
+
+
+def pass_at_k(rollouts: Sequence[Rollout], success_metric: str) -> dict[str, Estimate]:
+    """The unbiased chance that one of k replies is fully right, over examples that have k."""
+    examples = grouped(rollouts, lambda rollout: rollout.id)
+    repeats = max(map(len, examples), default=1)
+    result = {}
+    for k in sorted({repeats, *(2**power for power in range(repeats.bit_length()))}):
+        usable = [group for group in examples if len(group) >= k]
+        wrong = [sum(r.metrics[success_metric] < 1 for r in group) for group in usable]
+        chances = [
+            1 - math.comb(misses, k) / math.comb(len(group), k)
+            for misses, group in zip(wrong, usable, strict=True)
+        ]
+        result[str(k)] = estimate(chances, [group[0].cluster for group in usable], True)
+    return result if repeats > 1 else {}
+
+
+def summarize(rollouts: Sequence[Rollout], success_metric: str) -> dict[str, Any]:
+    mistakes = Counter((r.answer, r.guess) for r in rollouts if r.metrics[success_metric] == 0)
+    return {
+        "rollouts": len(rollouts),
+        "metrics": estimates(rollouts),
+        "levels": {level: estimates(group) for level, group in by_level(rollouts).items()},
+        "pass_at_k": pass_at_k(rollouts, success_metric),
+        "confusions": [
+            {"answer": answer, "guess": guess, "count": count}
+            for (answer, guess), count in mistakes.most_common(_CONFUSIONS_KEPT)
+        ],
+    }
+
+
+def written(value: Estimate) -> str:
+    bounds = "" if value["low"] is None else f" [{value['low']:.3f}, {value['high']:.3f}]"
+    return f"{value['mean']:.3f}{bounds}"

@@ -1,0 +1,44 @@
+"""What tasks with a fixed set of labels share."""
+
+import hashlib
+from collections.abc import Sequence
+
+from guessgym.errors import warn
+from guessgym.labels import LabelSet
+from guessgym.replies import read_answer
+from guessgym.splits import stratified_split
+from guessgym.task import ConfigT, Example, Task
+
+
+class LabelTask(Task[ConfigT]):
+    """A task whose answer is one of `labels`, which `load` sets."""
+
+    labels: LabelSet
+
+    def use_labels(self, labels: LabelSet) -> None:
+        self.labels, self.candidates = labels, labels.names
+
+    def match(self, example: Example, reply: str) -> tuple[str, bool]:
+        """The guess, in its label's own spelling if it names one, and whether it is right."""
+        answer = read_answer(reply, self.answer_tag)
+        label = self.labels.match(answer)
+        return label or answer, label == example.answer
+
+    def without_eval_texts(self, train: list[Example], held_out: list[Example]) -> list[Example]:
+        seen = {example.text for example in held_out}
+        self.set_aside = [example for example in train if example.text in seen]
+        if self.set_aside:
+            warn(f"Removed {len(self.set_aside)} train rows whose text is also in eval.")
+        return [example for example in train if example.text not in seen]
+
+
+def split_by_label(
+    examples: Sequence[Example], test_size: float, seed: int
+) -> tuple[list[Example], list[Example]]:
+    eval_size = max(round(len(examples) * test_size), 1)
+    return stratified_split(examples, lambda example: example.answer, eval_size, seed)
+
+
+def text_group(text: str) -> str:
+    """Copies of one text are one observation, whichever rows hold them."""
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,0 +1,155 @@
+"""What a task is: typed arguments, a function that loads examples and one that scores a reply."""
+
+import hashlib
+import json
+import os
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from guessgym.errors import InputError, unknown
+
+Messages = list[dict[str, str]]
+PathText = Annotated[
+    str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)
+]
+SPLITS = ("train", "eval")
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """One question. Examples that share a `group` come from one row and are not independent."""
+
+    id: str
+    text: str
+    answer: str
+    level: str = "all"
+    group: str = ""
+    data: Any = None  # whatever else the task's scorer needs
+    where: str = field(default="", compare=False)  # file and line, for messages
+
+    @property
+    def cluster(self) -> str:
+        return self.group or self.id
+
+
+class Score(NamedTuple):
+    reward: float
+    metrics: dict[str, float]
+    guess: str
+
+
+class TaskConfig(BaseModel):
+    """Base of a task's arguments."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+ConfigT = TypeVar("ConfigT", bound=TaskConfig)
+
+
+class Task(ABC, Generic[ConfigT]):
+    """Base of all tasks; docs/own-task.md walks through one."""
+
+    config_class: type[ConfigT]
+    weights: Mapping[str, float]  # metric name to its weight in the reward
+    success_metric: str = "exact_match"  # unweighted, in [0, 1]
+    format_metric: str = "format_reward"
+    answer_tag: str = "answer"
+    instructions: str = ""
+    candidates: Sequence[str] = ()
+    natural_leak_share: float = 0.0  # of examples that may name their answer and pass an audit
+    set_aside: Sequence[Example] = ()  # kept out of train, but still audited for contradictions
+    verifiers_id: str = ""  # as shown to users; by default the module's name with dashes
+    # Defaults that the Gymnasium id brings and the verifiers id does not.
+    gymnasium_defaults: ClassVar[Mapping[str, Any]] = {}
+
+    def __init__(self, **arguments: Any) -> None:
+        self.config = self.parse_arguments(arguments)
+        self._splits = dict(zip(SPLITS, self.load(), strict=True))
+
+    @abstractmethod
+    def load(self) -> tuple[list[Example], list[Example]]:
+        """The train and eval examples."""
+
+    @abstractmethod
+    def judge(self, example: Example, reply: str) -> tuple[str, dict[str, float]]:
+        """The guess read from any string, and its metrics. Must be pure and must not raise."""
+
+    @classmethod
+    def parse_arguments(cls, arguments: Mapping[str, Any]) -> ConfigT:
+        config_class: type[ConfigT] = cls.config_class  # type: ignore[misc]
+        for name in arguments:
+            if name not in config_class.model_fields:
+                raise unknown("argument", name, config_class.model_fields)
+        try:
+            return config_class(**arguments)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            cause = problem["msg"].removeprefix("Value error, ")
+            if problem["loc"]:
+                cause = f"Argument {problem['loc'][0]}={problem['input']!r}: {cause}"
+            raise InputError(cause) from None
+
+    @classmethod
+    def training_defaults(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Arguments that a training run adds to the user's."""
+        return {}
+
+    def examples(self, split: str) -> list[Example]:
+        if split not in SPLITS:
+            raise unknown("split", split, SPLITS)
+        return self._splits[split]
+
+    def score(self, example: Example, reply: str) -> Score:
+        guess, metrics = self.judge(example, reply)
+        reward = sum([weight * metrics[name] for name, weight in self.weights.items()])
+        return Score(reward, metrics, guess)
+
+    def messages(self, example: Example) -> Messages:
+        # Instructions come first, so that all prompts share them in the prefix tree.
+        content = f"{self.instructions}\n\n{example.text}" if self.instructions else example.text
+        return [{"role": "user", "content": content}]
+
+    def reply(self, answer: str) -> str:
+        """A well-formed reply that gives `answer`."""
+        return f"<{self.answer_tag}>{answer}</{self.answer_tag}>"
+
+    def gold_reply(self, example: Example) -> str:
+        return self.reply(example.answer)
+
+    def blind_answers(self, example: Example, rng: random.Random) -> Sequence[str]:
+        """Plausible answers chosen without the label, for the format warm-up and for chance."""
+        if not self.candidates:
+            raise InputError(
+                f"{type(self).__name__} needs `candidates` or its own `blind_answers` method."
+            )
+        return self.candidates
+
+    def max_reward(self, example: Example) -> float:
+        return sum(self.weights.values())
+
+    def leak(self, example: Example) -> str | None:
+        """Words in the example's text that give its answer away."""
+        return None
+
+    def classical_baseline(self) -> tuple[str, list[str]] | None:
+        """The name of a simple model fitted on train, and its answers on eval."""
+        if not self.candidates:
+            return None
+        from guessgym.classical import tfidf_answers
+
+        return "TF-IDF", tfidf_answers(self.examples("train"), self.examples("eval"))
+
+    def data_hash(self) -> str:
+        """A SHA-256 of both splits' prompts, levels and answers."""
+        digest = hashlib.sha256()
+        for split in SPLITS:
+            for example in self.examples(split):
+                record = [split, self.messages(example), example.level, example.answer]
+                digest.update(json.dumps(record).encode())
+        return digest.hexdigest()
