@@ -1,0 +1,57 @@
+"""Finding a brand's name in a text: in any case, with or without accents, and inflected."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+from guessgym.labels import fold
+
+MASK = "[brand]"
+_ADJECTIVE = "y|a|e|o|i|eho|emu|em|ym|ych|ymi|ou"
+_ENDINGS = (
+    f"{_ADJECTIVE}|u|um|am|im|ach|ich|ech|ami|emi|ove|ovi|uv|(?:ov|ovsk|sk|k)(?:{_ADJECTIVE})"
+)
+# Words of longer names that give nothing away alone.
+_GENERIC = frozenset(
+    """pilsner pilsener pivovar brewery brewing lager lezak premium medium original special czech
+    ceske cesky bohemia bohemian royal black white golden extra strong light valley river castle
+    mountain family""".split()  # noqa: SIM905
+)
+
+
+def find_mentions(text: str, names: Iterable[str]) -> list[tuple[int, int]]:
+    """Spans of `text` that hold one of `names`, or a distinctive, capitalised word of one."""
+    pieces = [fold(char) for char in text]
+    origin = [at for at, piece in enumerate(pieces) for _ in piece] + [len(text)]
+    return [
+        (origin[match.start()], origin[match.end()])
+        for match in _pattern(frozenset(names)).finditer("".join(pieces))
+        if match["whole"] or text[origin[match.start()]].isupper()
+    ]
+
+
+def mask(text: str, names: Iterable[str]) -> tuple[str, int]:
+    """The text with each mention masked, and their number."""
+    spans = find_mentions(text, names)
+    for start, end in reversed(spans):
+        text = text[:start] + MASK + text[end:]
+    return text, len(spans)
+
+
+@lru_cache(maxsize=1024)
+def _pattern(names: frozenset[str]) -> re.Pattern[str]:
+    phrases = [words for name in names if (words := re.findall(r"[^\W_]+", fold(name)))]
+    phrases.sort(key=lambda words: (-len(words), -len("".join(words)), words))
+    whole = "|".join(r"[\W_]{0,3}".join(map(_inflected, words)) for words in phrases)
+    distinctive = {word for words in phrases for word in words if len(word) > 4} - _GENERIC
+    parts = "|".join(map(_inflected, sorted(distinctive)))
+    return re.compile(rf"(?<![^\W_])(?:(?P<whole>{whole or '(?!)'})|{parts or '(?!)'})(?![^\W\d_])")
+
+
+def _inflected(word: str) -> str:
+    if len(word) < 4 or not word.isalpha():
+        return word
+    stem = word.rstrip("aeiouy") if len(word.rstrip("aeiouy")) > 3 else word
+    stems = {stem, re.sub("e([lcknr])$", r"\1", stem), re.sub("k$", "c", stem)}  # Kozel, Kozla
+    bare = f"|{stem}" if len(stem) > 5 else ""  # Krušovice, Krušovic
+    return f"(?:(?:{'|'.join(sorted(stems))})(?:{_ENDINGS})|{word}s?{bare})"

@@ -1,0 +1,1 @@
+"""Building a beer dataset from photos."""

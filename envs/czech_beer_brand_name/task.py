@@ -1,0 +1,140 @@
+"""Name the brand from a description of the bottle."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from czech_beer_brand_name.mentions import find_mentions
+from czech_beer_brand_name.rows import LEVEL_COLUMNS, BeerRow, read_rows
+from guessgym.errors import InputError, first_few, unknown, warn
+from guessgym.label_task import LabelTask
+from guessgym.labels import LabelSet
+from guessgym.splits import shuffled, stratified_split
+from guessgym.task import Example, PathText, TaskConfig
+
+STARTER_SET = Path(__file__).with_name("starter.jsonl")
+_STARTER_TRAINING_EVAL_SIZE = 100  # five rows a brand
+CommaList = Annotated[
+    str, BeforeValidator(lambda v: ",".join(map(str, v)) if isinstance(v, list | tuple) else v)
+]
+
+
+class CzechBeerConfig(TaskConfig):
+    dataset_path: PathText = Field("", description="rows to use; empty for the starter set")
+    eval_dataset_path: PathText = Field("", description="a separate eval file")
+    eval_size: int = Field(40, ge=0, description="rows held out when there is no eval file")
+    include_candidates: bool = Field(True, description="list the brands in the prompt")
+    seed: int = Field(7, description="split and shuffle")
+    description_levels: CommaList = Field(
+        "detailed,short,brief", description="any of detailed,short,brief,minimal"
+    )
+    detailed_level_reward: float = Field(1.0, description="for a right answer at this level")
+    short_level_reward: float = Field(1.0, description="for a right answer at this level")
+    brief_level_reward: float = Field(1.0, description="for a right answer at this level")
+    minimal_level_reward: float = Field(1.0, description="for a right answer at this level")
+    wrong_answer_penalty: float = Field(-0.1, description="for a wrong or unreadable answer")
+    format_reward_weight: float = Field(0.0, description="weight of format_reward")
+    answer_tag: str = Field(
+        "guess", pattern=r"^\w[\w.:-]*$", description="tag that holds the answer"
+    )
+
+    @field_validator("description_levels")
+    @classmethod
+    def _known_levels(cls, written: str) -> str:
+        levels = [level.strip().lower() for level in written.split(",") if level.strip()]
+        for level in levels or [written]:
+            if level not in LEVEL_COLUMNS:
+                raise unknown("level", level, LEVEL_COLUMNS)
+        return ",".join(dict.fromkeys(levels))
+
+
+class CzechBeer(LabelTask[CzechBeerConfig]):
+    """Name a Czech beer from a description of its bottle."""
+
+    config_class = CzechBeerConfig
+    success_metric = "brand_exact_match"
+    gymnasium_defaults: ClassVar[Mapping[str, Any]] = {
+        "short_level_reward": 1.25,
+        "brief_level_reward": 1.5,
+        "minimal_level_reward": 2.0,
+        "format_reward_weight": 0.05,
+    }
+
+    @classmethod
+    def training_defaults(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return {} if arguments.get("dataset_path") else {"eval_size": _STARTER_TRAINING_EVAL_SIZE}
+
+    def load(self) -> tuple[list[Example], list[Example]]:
+        config = self.config
+        self.answer_tag = config.answer_tag
+        self.weights = {
+            "brand_exact_match_weighted": 1.0,
+            "brand_exact_match": 0.0,
+            "format_reward": config.format_reward_weight,
+        }
+        self._multipliers = {
+            level: getattr(config, f"{level}_level_reward") for level in LEVEL_COLUMNS
+        }
+        rows = read_rows(config.dataset_path or STARTER_SET)
+        held_out = read_rows(config.eval_dataset_path, "eval-") if config.eval_dataset_path else []
+        self.use_labels(LabelSet((row.brand, row.aliases, row.where) for row in rows + held_out))
+        brands = f"Brands: {', '.join(self.candidates)}.\n" if config.include_candidates else ""
+        self.instructions = (
+            "Name the Czech beer brand from a description of its bottle.\n"
+            f"{brands}Reply as {self.reply('brand')}."
+        )
+        self._warn_of_missing_levels(rows + held_out)
+        if not held_out:
+            rows, held_out = self._split(rows)
+        return self._examples(rows), self._examples(held_out)
+
+    def judge(self, example: Example, reply: str) -> tuple[str, dict[str, float]]:
+        guess, right = self.match(example, reply)
+        weighted = self._multipliers[example.level] if right else self.config.wrong_answer_penalty
+        return guess, {
+            "brand_exact_match_weighted": weighted,
+            "brand_exact_match": float(right),
+            "format_reward": float(bool(guess)),
+        }
+
+    def leak(self, example: Example) -> str | None:
+        spans = find_mentions(example.text, self.labels.spellings[example.answer])
+        return example.text[slice(*spans[0])] if spans else None
+
+    def max_reward(self, example: Example) -> float:
+        return self._multipliers[example.level] + self.config.format_reward_weight
+
+    def _split(self, rows: list[BeerRow]) -> tuple[list[BeerRow], list[BeerRow]]:
+        asked = self.config.eval_size
+        # The default must not take most of a small file.
+        size = asked if "eval_size" in self.config.model_fields_set else min(asked, len(rows) // 2)
+        train, held_out = stratified_split(
+            rows, lambda row: self.labels[row.brand], size, self.config.seed
+        )
+        if len(held_out) < asked:
+            warn(
+                f"eval_size reduced from {asked} to {len(held_out)}: the file has {len(rows)} "
+                f"rows, and each of its {len(self.candidates)} brands stays in train."
+            )
+        return train, held_out
+
+    def _warn_of_missing_levels(self, rows: list[BeerRow]) -> None:
+        levels = self.config.description_levels.split(",")
+        lacking = {level: sum(level not in row.descriptions for row in rows) for level in levels}
+        if all(count == len(rows) for count in lacking.values()):
+            columns = first_few(LEVEL_COLUMNS[level] for level in levels)
+            raise InputError(f"{rows[0].where}: neither this row nor any other has {columns}.")
+        if counts := [f"{count} lack {level}" for level, count in lacking.items() if count]:
+            warn(f"Of {len(rows)} rows, {', '.join(counts)}; they give no example at that level.")
+
+    def _examples(self, rows: list[BeerRow]) -> list[Example]:
+        return [
+            Example(
+                f"{row.id}/{level}", text, self.labels[row.brand], level, row.id, where=row.where
+            )
+            for row in shuffled(rows, self.config.seed)
+            for level in self.config.description_levels.split(",")
+            if (text := row.descriptions.get(level))
+        ]
