@@ -1,0 +1,8 @@
+"""The same as `guessgym levels`."""
+
+import sys
+
+from guessgym_cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["levels", *sys.argv[1:]]))

@@ -1,0 +1,38 @@
+"""The `guessgym` command. Each subcommand is a module, imported only when it runs."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+__all__ = ["main"]
+
+_COMMANDS = {
+    "list": "show the tasks and their arguments",
+    "play": "play a task in the terminal",
+    "audit": "check a task and its data, with no model",
+    "train": "train a LoRA policy with GRPO",
+    "eval": "evaluate a local or API model",
+    "compare": "paired difference of two saved evaluations",
+    "report": "one HTML page for one or more runs",
+    "dashboard": "save a ready W&B workspace",
+    "export": "merge a run's adapter into a plain model",
+    "describe": "turn bottle photos into dataset rows",
+    "levels": "add shorter descriptions to dataset rows",
+    "guess": "ask a trained adapter about a text or a photo",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(
+        prog="guessgym", description="Small labelled tasks as RL environments for language models."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    command = parser.parse_args(argv[:1] or ["--help"]).command
+
+    from guessgym.terminal import run_command
+
+    return run_command(lambda: import_module(f"{__name__}.{command}_command").run(argv[1:]))

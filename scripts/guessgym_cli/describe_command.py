@@ -1,0 +1,28 @@
+"""Have a vision model describe each bottle photo, and write the rows of a beer dataset."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from czech_beer_brand_name.photos.describe import describe_all
+from czech_beer_brand_name.photos.outcome import Outcome
+from czech_beer_brand_name.photos.sources import find_photos
+from guessgym_cli import options, writers
+
+
+def run(argv: Sequence[str]) -> int:
+    parser = options.new_parser("describe", __doc__)
+    parser.add_argument("--images-dir", type=Path, required=True, metavar="DIR")
+    parser.add_argument(
+        "--labels-jsonl", type=Path, metavar="FILE", help="else brands come from file names"
+    )
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="FILE", help="JSONL; it is continued"
+    )
+    writers.add_writer(parser, vision=True)
+    args = parser.parse_args(argv)
+    photos = find_photos(args.images_dir, args.labels_jsonl)
+    chat, max_tokens = writers.open_writer(args, vision=True)
+    outcome = Outcome()
+    with writers.reported(outcome, args.out):
+        describe_all(photos, args.out, chat, max_tokens, not args.keep_brand_names, outcome)
+    return int(bool(outcome.failures))

@@ -1,0 +1,25 @@
+"""Merge a run's adapter into a plain transformers model, with a model card."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from guessgym.terminal import say
+from guessgym_cli import options
+
+
+def run(argv: Sequence[str]) -> None:
+    parser = options.new_parser("export", __doc__)
+    parser.add_argument("run", metavar="RUN_DIR")
+    parser.add_argument("out", type=Path, metavar="OUT")
+    parser.add_argument(
+        "--dtype",
+        choices=["float32", "bfloat16"],
+        default="float32",
+        help="bfloat16 rounds the update",
+    )
+    args = parser.parse_args(argv)
+
+    from guessgym_train.export import export
+
+    export(args.run, args.out, args.dtype)
+    say(f"Wrote {args.out}")

@@ -1,0 +1,18 @@
+"""Write one self-contained HTML page that overlays training runs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from guessgym.terminal import say
+from guessgym_cli import options
+from guessgym_train.dashboards.report import write_report
+from guessgym_train.run_folder import RunFolder
+
+
+def run(argv: Sequence[str]) -> None:
+    parser = options.new_parser("report", __doc__)
+    parser.add_argument("runs", nargs="+", type=RunFolder, metavar="RUN")
+    parser.add_argument("-o", "--out", type=Path, default=Path("report.html"), metavar="FILE")
+    args = parser.parse_args(argv)
+    write_report(args.runs, args.out)
+    say(f"Wrote {args.out}")

@@ -1,0 +1,112 @@
+"""What happens around each GRPO step: progress, evaluation, checkpoints and stop signals."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from accelerate.utils import gather_object
+from transformers import TrainerCallback
+from trl.models import unwrap_model_for_generation
+
+from guessgym.evaluation.statistics import means
+from guessgym.terminal import err, note, progress_bar
+from guessgym_train.health import HealthCheck
+from guessgym_train.recorder import Recorder
+from guessgym_train.trainer import GuessTrainer
+
+_FEWEST_STEPS_BETWEEN_EVALS = 10  # when given as a share of the run
+_LOGGED = ("loss", "grad_norm", "learning_rate", "entropy", "kl", "frac_reward_zero_std")
+
+
+class Monitor(TrainerCallback):
+    def __init__(self, trainer: GuessTrainer, recorder: Recorder) -> None:
+        self._trainer, self._recorder = trainer, recorder
+        self._health = HealthCheck(trainer.task, trainer.max_completion_length)
+        self.progress = progress_bar(disable=not recorder.is_main)
+        self._step_started = 0.0
+
+    def evaluate(self, stage: str | None = None) -> None:
+        trainer = self._trainer
+        if trainer.policy.on_tree:
+            self._recorder.evaluate(trainer.policy, trainer.state.global_step, stage)
+        else:
+            with unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator):
+                self._recorder.evaluate(trainer.policy, trainer.state.global_step, stage)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._bar = self.progress.add_task(
+            "GRPO", total=state.max_steps, completed=state.global_step
+        )
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._step_started = time.monotonic()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._recorder.step_seconds.append(time.monotonic() - self._step_started)
+        task, step = self._trainer.task, state.global_step
+        scores = means(self._trainer.rollouts)
+        status = ", ".join(f"{n} {scores[n]:.2f}" for n in ("reward", task.success_metric))
+        self.progress.update(self._bar, completed=step, description=f"GRPO {status}")
+        if self._recorder.is_main and not err.is_terminal and step % 20 == 0:  # a log shows no bar
+            left = (state.max_steps - step) * sum(self._recorder.step_seconds[-20:]) / 20
+            note(f"step {step}/{state.max_steps}: {status}, {left:.0f} s left")
+        interval = args.eval_steps
+        if 0 < interval < 1:
+            interval = max(math.ceil(interval * state.max_steps), _FEWEST_STEPS_BETWEEN_EVALS)
+        if interval and step % interval == 0 and step < state.max_steps:
+            self.evaluate()
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        if "loss" not in logs or not self._recorder.is_main:
+            return
+        trainer = self._trainer
+        cut_off = logs.get("completions/clipped_ratio", 0.0)
+        point = {f"optimizer/{name}": logs[name] for name in _LOGGED if logs.get(name) is not None}
+        point["optimizer/seconds_per_step"] = self._recorder.step_seconds[-1]
+        point["train/cut_off"] = cut_off
+        point |= self._recorder.curve_point("train", trainer.rollouts)
+        self._recorder.record(state.global_step, point)
+        self._health.observe(trainer.rollouts, trainer.had_advantage, cut_off)
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._trainer.accelerator.wait_for_everyone()
+        if self._recorder.is_main:
+            self._recorder.folder.complete_checkpoint(state.global_step, self._recorder.progress())
+
+
+class StopOnSignal(TrainerCallback):
+    """Turns Ctrl-C and SIGTERM into a checkpoint at the end of the step."""
+
+    def __init__(self) -> None:
+        self.stopped = False
+        self._first_signal: float | None = None
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        previous = {n: signal.signal(n, self._handle) for n in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _handle(self, number: int, frame: Any) -> None:
+        now = time.monotonic()
+        if self._first_signal is None:
+            self._first_signal = now
+        # A launcher passes on the signal that its children already got.
+        elif number == signal.SIGINT and now - self._first_signal > 2:
+            raise KeyboardInterrupt
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # Replies that are generated but not yet used would be missing from the checkpoint.
+        between_generations = state.global_step % max(args.steps_between_generations, 1) == 0
+        if any(gather_object([self._first_signal is not None])) and between_generations:
+            control.should_save = control.should_training_stop = self.stopped = True

@@ -1,0 +1,169 @@
+"""Training settings: TRL's `GRPOConfig` with this project's defaults and additions."""
+
+import copy
+import os
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import torch
+from trl import GRPOConfig
+
+from guessgym.errors import InputError, unknown
+from guessgym.registry import parse_task_arguments
+from guessgym_train.hardware import best_dtype, default_device
+
+_SCALINGS = ("success", "none", "group", "batch")
+_DTYPES = ("auto", "float32", "bfloat16", "float16")
+_STOCK_MICRO_BATCH = 8
+_AT_LEAST = {
+    "num_generations": 2,
+    "prompts_per_step": 1,
+    "per_device_train_batch_size": 1,
+    "gradient_accumulation_steps": 1,
+    "max_completion_length": 1,
+    "lora_r": 1,
+    "lora_layers": 0,
+    "format_warmup_steps": 0,
+    "supervised_steps": 0,
+    "validation_size": 0,
+    "tree_token_budget": 1,
+    "eval_steps": 0,
+    "num_threads": 1,
+}
+
+
+def _setting(default: Any, text: str, **metadata: Any) -> Any:
+    return field(default=default, metadata={"help": text, **metadata})
+
+
+@dataclass
+class TrainConfig(GRPOConfig):
+    """docs/training.md explains each setting. All of `GRPOConfig`'s others apply too."""
+
+    env_id: str = _setting("CzechBeer-v0", "The task, by either id.", aliases=["--env"])
+    env_args: str | None = _setting(None, "The task's arguments, as JSON.")
+    max_eval_examples: int = _setting(300, "Cap on each evaluation; -1 for all, 0 for none.")
+    eval_steps: float = _setting(0.25, "Steps between evaluations, or a share of the run; 0: none.")
+    validation_size: int = _setting(0, "Rows taken out of train and scored beside eval.")
+    keep_best: bool = _setting(False, "Keep the adapter that is best on validation, in best/.")
+
+    model_name_or_path: str = _setting("HuggingFaceTB/SmolLM2-135M-Instruct", "Hub id or folder.")
+    model_revision: str | None = _setting(None, "Branch, tag or commit of the model.")
+    dtype: str = _setting("auto", "Of the frozen weights; auto is bfloat16 where it is native.")
+    attn_implementation: str | None = _setting(None, "Any but sdpa turns the prefix tree off.")
+    init_adapter: str | None = _setting(None, "Start from an earlier run's adapter.")
+    lora_r: int = _setting(32, "LoRA rank.")
+    lora_alpha: int = _setting(32, "LoRA alpha.")
+    lora_target_modules: list[str] | None = _setting(None, "By default all linear layers.")
+    lora_layers: int = _setting(8, "Adapt only this many top layers; 0 for all.")
+
+    format_warmup_steps: int = _setting(20, "Steps that teach the format without true labels.")
+    supervised_steps: int = _setting(0, "Steps on true labels before GRPO.")
+    max_steps: int = _setting(400, "GRPO steps; 0 for none, -1 to go by num_train_epochs.")
+    prompts_per_step: int = _setting(20, "Prompts a step, unless a batch size is given.")
+    num_generations: int = _setting(32, "Replies for each prompt.")
+    per_device_train_batch_size: int | None = _setting(None, "Replies in a micro-batch.")
+    max_completion_length: int | None = _setting(None, "By default, room for a bare answer.")
+    balance_batches: bool = _setting(True, "Take prompts from each label in turn.")
+    sample_candidates: bool = _setting(True, "Explore only among the task's candidate answers.")
+    negative_advantages: bool | None = _setting(None, "By default on, unless among candidates.")
+    scale_rewards: str = _setting("success", "Divide advantages by: success, none, group, batch.")
+    use_muon: bool = _setting(True, "Optimise with Muon; false uses --optim.")
+    learning_rate: float = _setting(5e-3, "Peak learning rate of every stage.")
+    warmup_steps: float = _setting(8, "GRPO steps over which the learning rate rises.")
+
+    share_prefixes: bool = _setting(True, "False uses TRL's sampling and log-probabilities.")
+    skip_zero_advantage: bool = _setting(True, "Leave replies with no gradient out of the update.")
+    tree_token_budget: int = _setting(2048, "Most tokens in one tree; lower it to save memory.")
+    prefix_cache_mb: int = _setting(2800, "Memory for the layers below the adapter; 0 for none.")
+    num_threads: int | None = _setting(None, "CPU threads of each process; by default all cores.")
+
+    report_to: str | list[str] | None = _setting("wandb", "Where to log; none for nowhere.")
+    project: str = _setting("guessgym", "W&B project, unless WANDB_PROJECT is set.")
+    wandb_log_adapter: bool = _setting(False, "Also log the adapter as a W&B artifact.")
+    logging_steps: float = _setting(1, "Steps between points of the training curves.")
+    save_steps: float = _setting(50, "Steps between checkpoints.")
+    save_total_limit: int | None = _setting(2, "Checkpoints kept; at least 2.")
+    activation_checkpointing: bool | None = _setting(None, "Trade time for memory; off by default.")
+    disable_dropout: bool = _setting(True, "Dropout would differ between shared and own prefixes.")
+
+    def __post_init__(self) -> None:
+        self._check_values()
+        if self.hub_token:  # the settings are pickled into every checkpoint
+            os.environ["HF_TOKEN"], self.hub_token = self.hub_token, None
+        if isinstance(self.output_dir, os.PathLike):  # type: ignore[has-type]
+            self.output_dir = os.fspath(self.output_dir)  # type: ignore[has-type]
+        # As given, before anything is derived. Ours are all kept, as their defaults may change.
+        self.settings = {
+            setting.name: copy.deepcopy(getattr(self, setting.name))
+            for setting in fields(self)
+            if setting.name in TrainConfig.__annotations__
+            or getattr(self, setting.name) not in (setting.default, [], {})
+        }
+        self.task_arguments = parse_task_arguments(self.env_args, "--env_args")
+        self._fit_machine()
+        self._size_batch()
+        if self.save_total_limit == 1:  # the older one goes before the newer is marked complete
+            self.save_total_limit = 2
+        self.eval_strategy = "no"  # evaluation is ours: greedy, through the environment
+        try:
+            super().__post_init__()
+        except ValueError as error:
+            raise InputError(str(error)) from None
+
+    @property
+    def steps_between_generations(self) -> float:
+        steps: int = self.steps_per_generation * self.num_iterations
+        return steps / int(self.gradient_accumulation_steps)
+
+    def use_micro_batches(self) -> None:
+        """Split a batch that was sized for the tree, as TRL's path computes every row in full."""
+        size = self.per_device_train_batch_size
+        if size and self.settings["per_device_train_batch_size"] is None:
+            micro = max(n for n in range(1, _STOCK_MICRO_BATCH + 1) if size % n == 0)
+            self.per_device_train_batch_size = micro
+            self.gradient_accumulation_steps *= size // micro
+            self.steps_per_generation *= size // micro
+
+    def _check_values(self) -> None:
+        for name, least in _AT_LEAST.items():
+            value = getattr(self, name)
+            if value is not None and (not isinstance(value, int | float) or value < least):
+                raise InputError(f"--{name} must be a number of at least {least}, not {value!r}.")
+        if self.scale_rewards not in _SCALINGS:
+            raise unknown("--scale_rewards", str(self.scale_rewards), _SCALINGS)
+        if self.dtype not in _DTYPES:
+            raise unknown("--dtype", self.dtype, _DTYPES)
+        if self.temperature <= 0:
+            raise InputError("--temperature must be above 0, or a group's replies cannot differ.")
+        if self.keep_best and not self.validation_size:
+            raise InputError("--keep_best needs --validation_size: eval is never used to choose.")
+
+    def _fit_machine(self) -> None:
+        device = torch.device("cpu") if self.use_cpu else default_device()
+        self.use_cpu: bool = device.type == "cpu"
+        if self.bf16 is None:  # type: ignore[has-type]
+            native = device.type == "cuda" and best_dtype(device) == torch.bfloat16
+            self.bf16 = native and not self.fp16 and self.dtype in ("auto", "bfloat16")
+        if self.activation_checkpointing is None and self.gradient_checkpointing is None:
+            self.activation_checkpointing = False
+        self.dataloader_pin_memory = False  # batches are lists of text
+        if self.ddp_find_unused_parameters is None:  # type: ignore[has-type]
+            self.ddp_find_unused_parameters = False
+
+    def _size_batch(self) -> None:
+        processes, group = int(os.environ.get("WORLD_SIZE", 1)), self.num_generations
+        parts = processes * (self.steps_per_generation or self.gradient_accumulation_steps)
+        if self.per_device_train_batch_size is None:
+            prompts = (self.generation_batch_size or 0) // group or self.prompts_per_step
+            self.per_device_train_batch_size = group * -(-prompts // parts)
+        total = self.generation_batch_size or self.per_device_train_batch_size * parts
+        if total % group:
+            groups = [str(n) for n in range(2, total + 1) if total % n == 0][-6:]
+            sizes = [n for n in range(1, total + group + 1) if n * parts % group == 0]
+            nearest = sorted(sorted(sizes, key=lambda n: abs(n * parts - total))[:2])
+            other = f", or --num_generations {' or '.join(groups)}" if groups else ""
+            raise InputError(
+                f"--num_generations {group} does not divide the batch of {total} replies. "
+                f"Try --per_device_train_batch_size {' or '.join(map(str, nearest))}{other}."
+            )

@@ -1,0 +1,1 @@
+"""Ways to look at a run: W&B and a self-contained HTML report."""

@@ -1,0 +1,70 @@
+"""A `TrainConfig` from command-line flags and a YAML file."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+from trl import TrlParser
+
+from guessgym.decoding import read_text
+from guessgym.errors import InputError, unknown
+from guessgym_train.config import TrainConfig
+from guessgym_train.run_folder import RunFolder
+
+
+class _Parser(TrlParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)  # argparse would print two hundred flags first
+
+
+def parse_flags(argv: Sequence[str]) -> TrainConfig:
+    """Flags win over `--config`, which wins over the settings of a run being resumed."""
+    parser = _Parser(TrainConfig, prog="guessgym train", allow_abbrev=False)
+    parser.add_argument("--config", help="A YAML file of these settings.")
+    for action in parser._actions:
+        action.default = argparse.SUPPRESS
+        if action.dest == "resume_from_checkpoint":
+            action.nargs, action.const = "?", "true"
+    namespace, rest = parser.parse_known_args(argv)
+    names = [field.name for field in fields(TrainConfig)]
+    if rest:
+        raise unknown("flag", rest[0].partition("=")[0], [f"--{name}" for name in [*names, "env"]])
+    given = vars(namespace)
+    if "config" in given:
+        given = {**_read_yaml(Path(given.pop("config")), parser, names), **given}
+    if "num_train_epochs" in given:
+        given.setdefault("max_steps", -1)
+    resume = given.get("resume_from_checkpoint")
+    if resumed := RunFolder.to_resume(resume, given.get("output_dir")):
+        given = {**resumed.read_run()["settings"], **given}
+    return TrainConfig(**given)
+
+
+def _read_yaml(path: Path, parser: Any, names: list[str]) -> dict[str, Any]:
+    try:
+        settings = yaml.safe_load(read_text(path)) or {}
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        raise InputError(
+            f"{path}{line}: broken YAML ({getattr(error, 'problem', error)})."
+        ) from None
+    if not isinstance(settings, dict):
+        raise InputError(f"{path}: expected lines of `name: value`.")
+    if isinstance(settings.get("env"), str):
+        settings["env_id"] = settings.pop("env")
+    if isinstance(settings.get("env_args"), dict):
+        settings["env_args"] = json.dumps(settings["env_args"], default=str)
+    for name, value in settings.items():
+        if name not in names:
+            raise InputError(f"{path}: {unknown('setting', str(name), names)}")
+        if isinstance(value, str | int | float):  # typed as the flag is: YAML reads 1e-4 as text
+            try:
+                settings[name] = getattr(parser.parse_args([f"--{name}={value}"]), name)
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from None
+    return settings

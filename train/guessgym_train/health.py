@@ -1,0 +1,47 @@
+"""Noticing a run that cannot learn, and naming the setting to change."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from guessgym.errors import warn
+from guessgym.rollouts import Rollout
+from guessgym.task import Task
+
+_PATIENCE = 5  # steps
+_SOLVED = 0.95
+
+
+class HealthCheck:
+    def __init__(self, task: Task[Any], max_completion_length: int) -> None:
+        self._task, self._max_completion_length = task, max_completion_length
+        self._recent: deque[tuple[Sequence[Rollout], bool]] = deque(maxlen=_PATIENCE)
+        self._warned: set[str] = set()
+
+    def observe(self, rollouts: Sequence[Rollout], had_advantage: bool, cut_off: float) -> None:
+        if cut_off > 0.5:
+            self._warn_once(
+                "Most replies are cut off before they end. Raise --max_completion_length "
+                f"(now {self._max_completion_length}) or --format_warmup_steps."
+            )
+        self._recent.append((rollouts, had_advantage))
+        recent = [rollout for batch, _ in self._recent for rollout in batch]
+        success = sum(r.metrics[self._task.success_metric] for r in recent) / len(recent)
+        if len(self._recent) < _PATIENCE or success >= _SOLVED:
+            return
+        if not any(advantage for _, advantage in self._recent):
+            self._warn_once(
+                f"No group has had any advantage for {_PATIENCE} steps, so nothing is learned. "
+                "Raise --format_warmup_steps, --num_generations or --temperature."
+            )
+        asked, sampled = {r.answer for r in recent}, {r.guess for r in recent} - {""}
+        if sampled and 2 * len(sampled) <= len(asked):
+            self._warn_once(
+                "The policy has collapsed: it samples at most half as many distinct answers as it "
+                "is asked for. Lower --learning_rate, or raise --num_generations or --temperature."
+            )
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warn(message)

@@ -1,0 +1,34 @@
+"""PEFT's LoRA layer with the same arithmetic in fewer passes over memory."""
+
+from types import MethodType
+from typing import Any
+
+import torch
+from peft.tuners.lora import Linear
+from torch import Tensor
+from torch.nn import functional
+
+
+def use_lean_lora(model: torch.nn.Module) -> None:
+    for layer in model.modules():
+        if (
+            type(layer) is Linear
+            and type(layer.base_layer) is torch.nn.Linear
+            and not layer.lora_variant
+            and not any(layer.lora_bias.values())
+            and all(isinstance(drop, torch.nn.Identity) for drop in layer.lora_dropout.values())
+        ):
+            layer.forward = MethodType(_forward, layer)
+
+
+def _forward(layer: Any, inputs: Tensor) -> Tensor:
+    if layer.disable_adapters or layer.merged or len(layer.active_adapters) != 1:
+        output: Tensor = Linear.forward(layer, inputs)
+        return output
+    [name] = layer.active_adapters
+    base, rows = layer.base_layer, inputs.flatten(0, -2)
+    output = functional.linear(rows, base.weight, base.bias)
+    down = layer.lora_A[name].weight.to(output.dtype)
+    up = layer.lora_B[name].weight.to(output.dtype)
+    output.addmm_(functional.linear(rows.to(output.dtype), down) * layer.scaling[name], up.T)
+    return output.unflatten(0, inputs.shape[:-1])

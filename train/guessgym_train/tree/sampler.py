@@ -1,0 +1,169 @@
+"""Exact sampling on a prefix tree: replies share every node until they differ."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import LogitsProcessorList, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+
+from guessgym_train.tree.attention import KeyValueStore
+from guessgym_train.tree.trie import ROOT, Path, PrefixTree, Tokens, within_budget
+
+_LOGITS_PER_PASS = 384  # each is as wide as the vocabulary
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """A temperature of 0 is greedy decoding."""
+
+    max_tokens: int
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float | None = None
+    restricted: bool = False  # draw only among the sampler's likely replies
+
+    def filters(self) -> LogitsProcessorList:
+        filters = LogitsProcessorList()
+        if self.top_k:
+            filters.append(TopKLogitsWarper(self.top_k))
+        if self.top_p < 1:
+            filters.append(TopPLogitsWarper(self.top_p))
+        if self.min_p:
+            filters.append(MinPLogitsWarper(self.min_p))
+        return filters
+
+
+@dataclass
+class _Branch:
+    """Rows whose replies agree so far. `path` ends before `unseen`, which is not yet computed."""
+
+    rows: list[int]
+    reply: Tokens
+    path: Path
+    unseen: Tokens
+
+
+class TreeSampler:
+    """Samples replies, computing ahead along `likely_replies`.
+
+    Where only one likely reply fits, its next tokens are computed in the same pass. Every token
+    is still drawn from the model's own distribution: a wrong guess only wastes that work.
+    Restricted sampling takes those tokens as given, and runs the model only where replies fork.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        stop_tokens: Collection[int],
+        token_budget: int,
+        likely_replies: Iterable[Tokens] = (),
+    ) -> None:
+        self._model, self._stop_tokens, self._token_budget = model, set(stop_tokens), token_budget
+        self._followers: dict[Tokens, set[int]] = defaultdict(set)
+        for reply in likely_replies:
+            for length, token in enumerate(reply):
+                self._followers[reply[:length]].add(token)
+
+    @torch.inference_mode()
+    def sample(self, prompts: Sequence[Tokens], sampling: Sampling) -> list[Tokens]:
+        """One reply for each prompt, its stop token included."""
+        rows_of: dict[Tokens, list[int]] = defaultdict(list)
+        for row, prompt in enumerate(prompts):
+            rows_of[prompt].append(row)
+        # Drawn up front, so that a reply does not depend on how the batch is packed.
+        draws = torch.rand(len(prompts), sampling.max_tokens) if sampling.temperature else None
+        replies: list[Tokens] = [()] * len(prompts)
+        distinct = sorted(rows_of)
+        for chunk in within_budget(distinct, self._token_budget):
+            tree = PrefixTree(KeyValueStore())
+            start = self._draft((), sampling.max_tokens) if sampling.restricted else ()
+            waiting = [_Branch(rows_of[p], start, ROOT, p + start) for p in distinct[chunk]]
+            while waiting:
+                waiting = self._advance(tree, waiting, sampling, draws, replies)
+        return replies
+
+    def _advance(
+        self,
+        tree: PrefixTree,
+        waiting: list[_Branch],
+        sampling: Sampling,
+        draws: Tensor | None,
+        replies: list[Tokens],
+    ) -> list[_Branch]:
+        """Run one pass of the model, and return the branches that need another."""
+        # Prompts go in one pass, as one may end at a node that is inside another.
+        limit = _LOGITS_PER_PASS if len(tree) else np.inf
+        ready, slots = [], dict[int, int]()
+        for branch in waiting:
+            if len(slots) >= limit:
+                break
+            draft = self._draft(branch.reply, sampling.max_tokens)
+            path = tree.add(branch.unseen + draft, branch.path)
+            end = len(path) - len(draft)
+            for node in path[end - 1 :].tolist():
+                slots.setdefault(node, len(slots))
+            ready.append(_Branch(branch.rows, branch.reply, path[:end], ()))
+        waiting = waiting[len(ready) :]
+        logits = self._model(**tree.inputs(list(slots), self._model.device)).logits[0]
+        filters = sampling.filters()
+        while ready:
+            branch = ready.pop()
+            node = int(branch.path[-1])
+            scores, allowed = logits[slots[node]], None
+            if sampling.restricted:
+                allowed = sorted(self._followers[branch.reply])
+                scores = scores[allowed]
+            for choice, rows in _choose(
+                scores, branch, sampling.temperature, filters, draws
+            ).items():
+                token = allowed[choice] if allowed else choice
+                reply = (*branch.reply, token)
+                while allowed and len(forced := self._followers.get(reply, ())) == 1:
+                    reply = (*reply, *forced)
+                if reply[-1] in self._stop_tokens or len(reply) >= sampling.max_tokens:
+                    for row in rows:
+                        replies[row] = reply[: sampling.max_tokens]
+                elif not allowed and tree.child(node, token) in slots:
+                    ready.append(_Branch(rows, reply, tree.add((token,), branch.path), ()))
+                else:
+                    tree.detach(node, token)  # it may be inside another prompt, without logits
+                    waiting.append(_Branch(rows, reply, branch.path, reply[len(branch.reply) :]))
+        return sorted(waiting, key=lambda branch: branch.rows[0])
+
+    def _draft(self, reply: Tokens, max_tokens: int) -> Tokens:
+        ahead = reply
+        while len(ahead) < max_tokens - 1 and len(tokens := self._followers.get(ahead, ())) == 1:
+            [token] = tokens
+            if token in self._stop_tokens:
+                break
+            ahead = (*ahead, token)
+        return ahead[len(reply) :]
+
+
+def _choose(
+    logits: Tensor,
+    branch: _Branch,
+    temperature: float,
+    filters: LogitsProcessorList,
+    draws: Tensor | None,
+) -> dict[int, list[int]]:
+    """The branch's rows by the next token that each draws."""
+    if draws is None:
+        return {int(logits.argmax()): branch.rows}
+    scores = logits.float() / temperature
+    if filters:
+        scores = filters(None, scores[None])[0]  # type: ignore[arg-type]
+    cumulative = scores.softmax(dim=-1).cumsum(dim=-1)
+    # In (0, 1], so that a token of zero probability is never drawn.
+    points = (1 - draws[branch.rows, len(branch.reply)]).to(logits.device) * cumulative[-1]
+    choices = defaultdict(list)
+    for row, token in zip(
+        branch.rows, torch.searchsorted(cumulative, points).tolist(), strict=True
+    ):
+        choices[token].append(row)
+    return choices

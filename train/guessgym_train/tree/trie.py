@@ -1,0 +1,80 @@
+"""Token sequences packed as a trie, so that a model computes each distinct prefix once."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from guessgym_train.tree.attention import AttentionPlan, KeyValueStore
+
+Tokens = tuple[int, ...]
+Path = NDArray[np.int32]  # the nodes from the root to a token, itself included
+ROOT: Path = np.empty(0, dtype=np.int32)
+
+
+class PrefixTree:
+    """A growing trie. `inputs` hands the nodes added since its last call to a model."""
+
+    def __init__(self, store: KeyValueStore | None = None) -> None:
+        """With a `store`, later passes attend to the nodes of earlier ones."""
+        self._children: dict[tuple[int, int], int] = {}
+        self._tokens: list[int] = []
+        self._new_paths: list[Path] = []
+        self._store = store
+
+    def __len__(self) -> int:
+        return len(self._tokens)
+
+    def add(self, tokens: Sequence[int], after: Path = ROOT) -> Path:
+        """Insert `tokens` below the end of `after`, and return the whole path."""
+        path = np.empty(len(after) + len(tokens), dtype=np.int32)
+        path[: len(after)] = after
+        node = int(after[-1]) if len(after) else -1
+        for depth, token in enumerate(tokens, len(after)):
+            node = path[depth] = self._children.setdefault((node, token), len(self._tokens))
+            if node == len(self._tokens):
+                self._tokens.append(token)
+                self._new_paths.append(path[: depth + 1])
+        return path
+
+    def child(self, node: int, token: int) -> int | None:
+        return self._children.get((node, token))
+
+    def detach(self, node: int, token: int) -> None:
+        """Forget a child, so that adding it again computes it again."""
+        self._children.pop((node, token), None)
+
+    def inputs(self, logits_at: Sequence[int], device: torch.device) -> dict[str, Any]:
+        """Model arguments for the new nodes, with the output head applied only at `logits_at`."""
+        paths, self._new_paths = self._new_paths, []
+        first = len(self) - len(paths)
+        return {
+            "input_ids": torch.tensor([self._tokens[first:]], device=device),
+            "position_ids": torch.tensor([[len(path) - 1 for path in paths]], device=device),
+            # Any 4D mask stops transformers from building a quadratic one of its own.
+            "attention_mask": torch.ones(1, 1, 1, 1, dtype=torch.bool, device=device),
+            "logits_to_keep": torch.tensor(logits_at, device=device) - first,
+            "use_cache": False,
+            "attention_plan": AttentionPlan(paths, self._tokens, self._store, device),
+        }
+
+
+def shared_length(first: Tokens, second: Tokens) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def within_budget(ordered: Sequence[Tokens], budget: int) -> Iterator[slice]:
+    """Cut sorted sequences into runs whose trees have at most `budget` nodes, where one fits."""
+    start, size = 0, 0
+    for index, tokens in enumerate(ordered):
+        added = len(tokens) - (shared_length(ordered[index - 1], tokens) if index else 0)
+        # A long prompt stays with its replies: a cut between them would compute it again.
+        if index > start and size + added > budget and len(tokens) - added < budget / 2:
+            yield slice(start, index)
+            start, size, added = index, 0, len(tokens)
+        size += added
+    if ordered:
+        yield slice(start, len(ordered))
