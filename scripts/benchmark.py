@@ -79,6 +79,7 @@ class Case:
             "lora_layers": 0,
             "sample_candidates": False,
             "scale_rewards": "group",
+            "negative_advantages": True,
             "use_muon": False,
             "skip_zero_advantage": self.skip,
         }
@@ -214,7 +215,8 @@ def plan(args: argparse.Namespace, scratch: Path) -> dict[str, Case]:
             case, adapter=isolated(save_adapter, case, tempfile.mkdtemp(dir=scratch), steps)
         )
 
-    compared, cases = {}, {}
+    compared: dict[str, Case] = {}
+    cases = {}
     if {"beer", "scaling"} & set(args.only):
         beer = warmed(plain, args.warmup_steps)
     if "beer" in args.only:

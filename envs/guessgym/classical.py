@@ -61,7 +61,7 @@ def near_duplicates(
         shared = (words[block] @ train_words).toarray()
         overlap = shared / np.maximum(sizes[block, None] + sizes[known] - shared, 1)
         overlap *= answers[block, None] == answers[known]
-        for row in np.flatnonzero(overlap.max(axis=1) >= _NEAR_OVERLAP):
+        for row in np.flatnonzero(overlap.max(axis=1) >= _NEAR_OVERLAP).tolist():
             yield held_out[start + row], train[overlap[row].argmax()]
 
 

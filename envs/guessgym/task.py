@@ -82,7 +82,7 @@ class Task(ABC, Generic[ConfigT]):
 
     @classmethod
     def parse_arguments(cls, arguments: Mapping[str, Any]) -> ConfigT:
-        config_class: type[ConfigT] = cls.config_class  # type: ignore[misc]
+        config_class: type[ConfigT] = cls.config_class
         for name in arguments:
             if name not in config_class.model_fields:
                 raise unknown("argument", name, config_class.model_fields)

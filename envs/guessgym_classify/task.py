@@ -1,8 +1,10 @@
 """Choose the label of a text from the user's own file."""
 
+import json
 import re
+from typing import Annotated
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from guessgym.errors import InputError, unknown
 from guessgym.label_task import LabelTask, split_by_label, text_group
@@ -10,6 +12,11 @@ from guessgym.labels import LabelSet, fold
 from guessgym.splits import shuffled
 from guessgym.tables import Row, read_table
 from guessgym.task import Example, PathText, TaskConfig
+
+# verifiers' command line hands a mapping over as JSON text.
+LevelRewards = Annotated[
+    dict[str, float] | None, BeforeValidator(lambda v: json.loads(v) if isinstance(v, str) else v)
+]
 
 
 class ClassifyConfig(TaskConfig):
@@ -19,7 +26,7 @@ class ClassifyConfig(TaskConfig):
     text_column: str = Field("text", description="column of the texts")
     label_column: str = Field("label", description="column of the labels")
     level_column: str | None = Field(None, description="column of the levels")
-    level_rewards: dict[str, float] | None = Field(None, description="level to multiplier")
+    level_rewards: LevelRewards = Field(None, description="level to multiplier")
     instructions: str | None = Field(None, description="opening sentence of the prompt")
     eval_path: PathText | None = Field(None, description="a separate eval file")
     test_size: float = Field(0.2, gt=0, lt=1, description="share held out without an eval file")

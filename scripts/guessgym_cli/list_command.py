@@ -15,7 +15,7 @@ def run(argv: Sequence[str]) -> None:
     for name in [gymnasium_id(args.task)] if args.task else sorted(installed_tasks()):
         task = task_class(name)
         rows = []
-        for argument, field in task.config_class.model_fields.items():  # type: ignore[misc]
+        for argument, field in task.config_class.model_fields.items():
             default = json.dumps(field.get_default(call_default_factory=True), default=str)
             if argument in task.gymnasium_defaults:
                 default += f" ({task.gymnasium_defaults[argument]} as {name})"

@@ -19,7 +19,8 @@ def run(argv: Sequence[str]) -> None:
     env = options.open_env(args.task, options.task_arguments(args), args.split)
     if not env.num_examples:
         raise InputError(f"The {args.split} split has no examples.")
-    task, rewards, successes = env.task, [], []
+    task, successes = env.task, []
+    rewards: list[float] = []
     rounds = min(args.num_examples, env.num_examples)
     for index in random.Random(args.seed).sample(range(env.num_examples), rounds):
         prompt, info = env.reset(options={"index": index})

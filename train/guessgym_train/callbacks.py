@@ -19,7 +19,7 @@ from guessgym_train.recorder import Recorder
 from guessgym_train.trainer import GuessTrainer
 
 _FEWEST_STEPS_BETWEEN_EVALS = 10  # when given as a share of the run
-_LOGGED = ("loss", "grad_norm", "learning_rate", "entropy", "kl", "frac_reward_zero_std")
+_LOGGED = ("loss", "grad_norm", "learning_rate", "entropy", "kl")
 
 
 class Monitor(TrainerCallback):
@@ -68,9 +68,10 @@ class Monitor(TrainerCallback):
         point = {f"optimizer/{name}": logs[name] for name in _LOGGED if logs.get(name) is not None}
         point["optimizer/seconds_per_step"] = self._recorder.step_seconds[-1]
         point["train/cut_off"] = cut_off
+        point["train/groups_without_advantage"] = 1 - trainer.varied_share
         point |= self._recorder.curve_point("train", trainer.rollouts)
         self._recorder.record(state.global_step, point)
-        self._health.observe(trainer.rollouts, trainer.had_advantage, cut_off)
+        self._health.observe(trainer.rollouts, trainer.varied_share > 0, cut_off)
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._trainer.accelerator.wait_for_everyone()

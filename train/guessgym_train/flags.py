@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -12,6 +13,7 @@ from trl import TrlParser
 
 from guessgym.decoding import read_text
 from guessgym.errors import InputError, unknown
+from guessgym.registry import parse_task_arguments
 from guessgym_train.config import TrainConfig
 from guessgym_train.run_folder import RunFolder
 
@@ -35,7 +37,11 @@ def parse_flags(argv: Sequence[str]) -> TrainConfig:
         raise unknown("flag", rest[0].partition("=")[0], [f"--{name}" for name in [*names, "env"]])
     given = vars(namespace)
     if "config" in given:
-        given = {**_read_yaml(Path(given.pop("config")), parser, names), **given}
+        preset = _read_yaml(Path(given.pop("config")), parser, names)
+        if "env_args" in preset and "env_args" in given:
+            layers = (parse_task_arguments(s["env_args"], "--env_args") for s in (given, preset))
+            given["env_args"] = json.dumps(dict(ChainMap(*layers)))
+        given = {**preset, **given}
     if "num_train_epochs" in given:
         given.setdefault("max_steps", -1)
     resume = given.get("resume_from_checkpoint")

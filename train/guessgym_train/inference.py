@@ -23,7 +23,8 @@ def load_policy(name: str, task: Task[Any] | None = None) -> Policy:
     device = default_device()
     model, tokenizer = load_for_inference(name, best_dtype(device))
     run = RunFolder.holding(name)
-    codec = ChatCodec(tokenizer, run and run.read_run()["settings"].get("chat_template_kwargs"))
+    options = run.read_run()["settings"].get("chat_template_kwargs") if run else None
+    codec = ChatCodec(tokenizer, options)
     model.to(device).eval()
     return Policy(model, codec, try_tree(model), codec.likely_replies(task) if task else ())
 

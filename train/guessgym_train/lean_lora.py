@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def use_lean_lora(model: torch.nn.Module) -> None:
+def use_lean_lora(model: Any) -> None:
     for layer in model.modules():
         if (
             type(layer) is Linear

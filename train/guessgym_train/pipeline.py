@@ -56,8 +56,9 @@ def train(config: TrainConfig, env: Env | None = None) -> dict[str, Any]:
     if recorder.is_main:
         _open_folder(folder, earlier, run)
         note(f"Training {config.model_name_or_path} on {run['env_id']} into {folder.path}")
-    use_wandb = "wandb" in config.report_to and recorder.is_main
-    config.report_to = [name for name in config.report_to if name != "wandb"]
+    trackers = list(config.report_to or ())
+    use_wandb = "wandb" in trackers and recorder.is_main
+    config.report_to = [name for name in trackers if name != "wandb"]  # W&B is logged by us
     with recorder.wandb.session(use_wandb, run["id"], folder.path, full_config(config)):
         if earlier and checkpoint:
             recorder.restore(earlier.read_progress(checkpoint))

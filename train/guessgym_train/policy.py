@@ -119,7 +119,9 @@ class Policy:
 
     def _generate_plainly(self, prompts: Sequence[Tokens], sampling: Sampling) -> list[Tokens]:
         tokenizer = self.codec.tokenizer
-        inputs = tokenizer.pad({"input_ids": [list(p) for p in prompts]}, return_tensors="pt")
+        inputs = tokenizer.pad(
+            {"input_ids": [list(p) for p in prompts]}, padding_side="left", return_tensors="pt"
+        )
         randomness = {"temperature": sampling.temperature, "top_k": 0, "top_p": 1.0}
         config = GenerationConfig(
             max_new_tokens=sampling.max_tokens,

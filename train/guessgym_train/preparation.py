@@ -64,7 +64,7 @@ def make_codec(config: TrainConfig, env: Env) -> ChatCodec:
 def make_policy(config: TrainConfig, env: Env, codec: ChatCodec) -> Policy:
     dtype = best_dtype(config.device) if config.dtype == "auto" else getattr(torch, config.dtype)
     attention = config.attn_implementation
-    options = {"attn_implementation": attention} if attention else {}
+    options: dict[str, Any] = {"attn_implementation": attention} if attention else {}
     options |= {**(config.model_init_kwargs or {}), **_hub_options(config)}
     config.model_init_kwargs = None
     model = loading.load_model(config.model_name_or_path, options.pop("dtype", dtype), **options)

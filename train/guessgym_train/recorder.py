@@ -73,7 +73,8 @@ class Recorder:
         """Score eval and validation greedily. A `stage`'s replies are kept."""
         held_out = self._play_greedily(policy, "eval", self.eval_indices)
         validation = self._play_greedily(policy, "train", self._validation)
-        point, said = {}, []
+        point: dict[str, float] = {}
+        said = []
         for split, rollouts in (("eval", held_out), ("validation", validation)):
             if rollouts:
                 point |= self.curve_point(split, rollouts)

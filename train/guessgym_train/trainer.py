@@ -10,11 +10,14 @@ from torch import Tensor
 from trl import GRPOTrainer
 
 from guessgym.rollouts import Env, Rollout, messages_at, play, task_of
+from guessgym.splits import grouped
 from guessgym_train.config import TrainConfig
+from guessgym_train.exploration import diversified
 from guessgym_train.muon import Muon
 from guessgym_train.policy import Policy
 from guessgym_train.tree.logprobs import reply_logprobs
 from guessgym_train.tree.sampler import Sampling
+from guessgym_train.tree.trie import Tokens
 
 
 def tree_obstacle(config: TrainConfig) -> str | None:
@@ -38,14 +41,17 @@ def is_sharded(config: TrainConfig) -> bool:
 
 
 class GuessTrainer(GRPOTrainer):
-    """Practises the train examples of `schedule` in order. `rollouts` is the latest batch."""
+    """Practises the train examples of `schedule` in order.
+
+    `rollouts` is the latest batch as the policy sampled it, before any exploration.
+    """
 
     def __init__(
         self, policy: Policy, env: Env, schedule: Sequence[int], config: TrainConfig, **options: Any
     ) -> None:
         self.policy, self.env, self.task = policy, env, task_of(env)
         self.rollouts: list[Rollout] = []
-        self.had_advantage = True
+        self.varied_share = 1.0  # of groups whose rewards differ
         self._needed_rows: Tensor | None = None
         chats = {index: messages_at(env, "train", index) for index in set(schedule)}
         config.shuffle_dataset = False
@@ -71,30 +77,35 @@ class GuessTrainer(GRPOTrainer):
             self.min_p,
             restricted=among_candidates and policy.on_tree,
         )
-        negative = config.negative_advantages
-        self._negative_advantages = not among_candidates if negative is None else negative
+        # vLLM's log-probabilities belong to the replies that it sampled.
+        explores = among_candidates and config.explore_failed_groups and not config.use_vllm
+        candidates = policy.codec.likely_replies(self.task) if explores else []
+        self._untried_replies = [reply[: self.max_completion_length] for reply in candidates]
 
-    def env_reward(
-        self, completion_ids: list[list[int]], index: list[int], **_: Any
-    ) -> list[float]:
-        texts = {ids: self.policy.codec.text(ids) for ids in set(map(tuple, completion_ids))}
-        played = [
-            play(self.env, "train", position, texts[tuple(ids)])
-            for position, ids in zip(index, completion_ids, strict=True)
-        ]
-        self.rollouts = gather_object(played)  # a group can span processes
+    def env_reward(self, completion_ids: list[list[int]], **_: Any) -> list[float]:
+        played = [self._play(row, tuple(ids)) for row, ids in enumerate(completion_ids)]
+        self._scored: list[Rollout] = gather_object(played)  # a group can span processes
         return [rollout.reward for rollout in played]
+
+    def _play(self, row: int, reply: Tokens) -> Rollout:
+        """Each sampled reply is one episode, however often its score is needed."""
+        if (row, reply) not in self._played:
+            text = self.policy.codec.text(reply)
+            self._played[row, reply] = play(self.env, "train", self._indices[row], text)
+        return self._played[row, reply]
 
     def _send_telemetry(self) -> None:
         """TRL would report each run to the hub."""
 
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> dict[str, Any]:
+        self._indices = [row["index"] for row in inputs]
+        self._played: dict[tuple[int, Tokens], Rollout] = {}
         batch: dict[str, Any] = super()._generate_and_score_completions(inputs)
         advantages = batch["advantages"]
-        scores = [[r.reward, r.metrics[self.task.success_metric]] for r in self.rollouts]
+        scores = [[r.reward, r.metrics[self.task.success_metric]] for r in self._scored]
         rewards, success = advantages.new_tensor(scores).T.unflatten(1, (-1, self.num_generations))
         varied = rewards.amax(dim=1) > rewards.amin(dim=1)
-        self.had_advantage = bool(varied.any())
+        self.varied_share = varied.float().mean().item()
         scale = varied.float()  # exactly 0 for a group of equals, whatever the rounding
         if self.args.scale_rewards == "success":
             # Unlike the standard deviation, this does not cancel a level's multiplier.
@@ -102,7 +113,7 @@ class GuessTrainer(GRPOTrainer):
             scale /= torch.where(rate > 0, rate.clamp(min=1 / self.num_generations), 1)
         first = self.accelerator.process_index * len(advantages)
         advantages *= scale.repeat_interleave(self.num_generations)[first : first + len(advantages)]
-        if not self._negative_advantages:
+        if not self.args.negative_advantages:
             advantages.clamp_(min=0)
         return batch
 
@@ -110,10 +121,21 @@ class GuessTrainer(GRPOTrainer):
         return [list(self.policy.codec.prompt(messages)) for messages in prompts], None, {}
 
     def _generate_single_turn(self, prompt_ids: list[list[int]], *args: Any, **kwargs: Any) -> Any:
-        if not self.policy.on_tree:
-            return super()._generate_single_turn(prompt_ids, *args, **kwargs)
-        replies = self.policy.generate([tuple(ids) for ids in prompt_ids], self.sampling)
-        return [list(reply) for reply in replies], None, None
+        if self.policy.on_tree:
+            replies = self.policy.generate([tuple(ids) for ids in prompt_ids], self.sampling)
+            extras = [None, None]
+        else:
+            generated, *extras = super()._generate_single_turn(prompt_ids, *args, **kwargs)
+            replies = [tuple(ids) for ids in generated]
+        played = [self._play(row, reply) for row, reply in enumerate(replies)]
+        self.rollouts = gather_object(played)
+        if self._untried_replies:
+            first = self.accelerator.process_index * len(replies)
+            for rows in grouped(range(len(replies)), lambda n: (first + n) // self.num_generations):
+                if not any(played[row].metrics[self.task.success_metric] for row in rows):
+                    group = slice(rows[0], rows[-1] + 1)
+                    replies[group] = diversified(replies[group], self._untried_replies)
+        return [list(reply) for reply in replies], *extras
 
     def _compute_loss(self, model: Any, inputs: dict[str, Any]) -> Any:
         every_row_counts = self.beta or self._entropy_bonus_enabled or self.top_entropy_quantile < 1

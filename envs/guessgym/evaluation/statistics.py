@@ -77,6 +77,8 @@ def pass_at_k(rollouts: Sequence[Rollout], success_metric: str) -> dict[str, Est
     """The unbiased chance that one of k replies is fully right, over examples that have k."""
     examples = grouped(rollouts, lambda rollout: rollout.id)
     repeats = max(map(len, examples), default=1)
+    if repeats == 1:
+        return {}
     result = {}
     for k in sorted({repeats, *(2**power for power in range(repeats.bit_length()))}):
         usable = [group for group in examples if len(group) >= k]
@@ -86,7 +88,7 @@ def pass_at_k(rollouts: Sequence[Rollout], success_metric: str) -> dict[str, Est
             for misses, group in zip(wrong, usable, strict=True)
         ]
         result[str(k)] = estimate(chances, [group[0].cluster for group in usable], True)
-    return result if repeats > 1 else {}
+    return result
 
 
 def summarize(rollouts: Sequence[Rollout], success_metric: str) -> dict[str, Any]:

@@ -95,15 +95,15 @@ class LocalEnv(vf.Env[LocalEnvConfig]):
 
 @cache
 def taskset_class(task_id: str) -> type:
-    own_fields = task_class(task_id).config_class.model_fields  # type: ignore[misc]
+    own_fields = task_class(task_id).config_class.model_fields
     # verifiers keeps `system_prompt` for itself, as the path of a file.
     fields = {n: f for n, f in own_fields.items() if n not in vf.TasksetConfig.model_fields}
-    definitions: dict[str, Any] = {name: (f.annotation, f.default) for name, f in fields.items()}
+    definitions: dict[str, Any] = {name: (f.annotation, f) for name, f in fields.items()}
     config_class = create_model(
         "GuessTasksetConfig", __base__=vf.TasksetConfig, split=(str, "eval"), **definitions
     )
 
-    class GuessTaskset(vf.Taskset[GuessTask, config_class]):  # type: ignore[valid-type]
+    class GuessTaskset(vf.Taskset[GuessTask, config_class]):
         def load(self) -> Iterator[GuessTask]:
             values = self.config.model_dump(mode="json", include=set(fields))
             arguments = json.dumps({n: v for n, v in values.items() if v != fields[n].default})

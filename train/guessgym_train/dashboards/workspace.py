@@ -39,7 +39,7 @@ def save_workspace(entity: str | None, project: str, task_id: str) -> str:
         "Health": [
             _lines("distinct answers", ["train/distinct_answers", "eval/distinct_answers"]),
             _lines("replies cut off", ["train/cut_off"]),
-            _lines("groups with no advantage", ["optimizer/frac_reward_zero_std"]),
+            _lines("groups with no advantage", ["train/groups_without_advantage"]),
             _lines("seconds a step", ["optimizer/seconds_per_step"]),
         ],
         "Result": [

@@ -137,7 +137,7 @@ class TreeSampler:
 
     def _draft(self, reply: Tokens, max_tokens: int) -> Tokens:
         ahead = reply
-        while len(ahead) < max_tokens - 1 and len(tokens := self._followers.get(ahead, ())) == 1:
+        while len(ahead) < max_tokens - 1 and len(tokens := self._followers.get(ahead, set())) == 1:
             [token] = tokens
             if token in self._stop_tokens:
                 break
@@ -157,7 +157,7 @@ def _choose(
         return {int(logits.argmax()): branch.rows}
     scores = logits.float() / temperature
     if filters:
-        scores = filters(None, scores[None])[0]  # type: ignore[arg-type]
+        scores = filters(None, scores[None])[0]
     cumulative = scores.softmax(dim=-1).cumsum(dim=-1)
     # In (0, 1], so that a token of zero probability is never drawn.
     points = (1 - draws[branch.rows, len(branch.reply)]).to(logits.device) * cumulative[-1]

@@ -1,0 +1,96 @@
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+_HOME = tempfile.TemporaryDirectory()
+# Set before any library is imported: tests talk only to loopback, and find no credentials.
+for _name in [
+    name for name in os.environ if name.startswith("WANDB_") or name.endswith("_API_KEY")
+]:
+    del os.environ[_name]
+os.environ.update(
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_PROGRESS_BARS="1",
+    HF_HOME=f"{_HOME.name}/hf",
+    XDG_CACHE_HOME=f"{_HOME.name}/cache",
+    NETRC=f"{_HOME.name}/netrc",
+    WANDB_BASE_URL="http://127.0.0.1:9",
+    WANDB_ERROR_REPORTING="false",
+    WANDB_CONFIG_DIR=_HOME.name,
+    WANDB_DATA_DIR=_HOME.name,
+    CUDA_VISIBLE_DEVICES="",
+)
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def server():
+    from loopback import Server
+
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def task_arguments(tmp_path_factory):
+    """Arguments that give each task a small dataset."""
+    from samples import write_task_data
+
+    return write_task_data(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    from tiny import save_tiny_model
+
+    return save_tiny_model(tmp_path_factory.mktemp("tiny"), hidden_size=96, initializer_range=0.1)
+
+
+@pytest.fixture(scope="session")
+def trained_run(tmp_path_factory, tiny_model, task_arguments):
+    """A finished beer run of the tiny model, logged to offline W&B."""
+    from guessgym_train import TrainConfig, train
+
+    folder = tmp_path_factory.mktemp("runs") / "beer"
+    config = TrainConfig(
+        model_name_or_path=tiny_model,
+        env_args=json.dumps(task_arguments["CzechBeer-v0"]),
+        output_dir=str(folder),
+        max_steps=60,
+        format_warmup_steps=40,
+        prompts_per_step=6,
+        learning_rate=0.01,
+        lora_layers=2,
+        eval_steps=20,
+        validation_size=3,
+        keep_best=True,
+        wandb_log_adapter=True,
+    )
+    train(config)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not (folder := os.environ.get("GUESSGYM_DATA")):
+        pytest.skip("GUESSGYM_DATA is not set")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `guessgym` in this process, and returns its status, output and error output."""
+    from guessgym_cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([json.dumps(a) if isinstance(a, dict) else str(a) for a in arguments])
+        return status, *capsys.readouterr()
+
+    return run

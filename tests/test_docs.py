@@ -1,0 +1,72 @@
+"""Code in the docs runs, and their links lead somewhere."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from samples import BIN, ROOT
+
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("envs/*/README.md")),
+]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("page", "printed"), [("README.md", "brand_exact_match"), ("docs/environments.md", "[")]
+)
+def test_python_snippets_run(page, printed):
+    assert printed in subprocess.check_output(
+        [sys.executable, "-c", blocks(page, "python")[0]], text=True
+    )
+
+
+def test_a_task_of_another_package_registers_audits_and_trains(tmp_path, tiny_model):
+    (tmp_path / "sums.py").write_text("\n".join(blocks("docs/own-task.md", "python")))
+    project = tomllib.loads(blocks("docs/own-task.md", "toml")[0])["project"]
+    [(group, entries)] = project["entry-points"].items()
+    metadata = tmp_path / "sums-1.dist-info"  # what pip would write
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: sums\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text(
+        f"[{group}]\n" + "".join(f"{k} = {v}\n" for k, v in entries.items())
+    )
+
+    def guessgym(*arguments):
+        environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+        return subprocess.check_output(
+            [BIN / "guessgym", *arguments], env=environment, cwd=tmp_path, text=True
+        )
+
+    assert json.loads(guessgym("audit", "Sums-v0", "--json"))["policies"]["gold"][
+        "reward"
+    ] == pytest.approx(1.1)
+    flags = [
+        "--max_steps",
+        "1",
+        "--format_warmup_steps",
+        "1",
+        "--prompts_per_step",
+        "2",
+        "--report_to",
+        "none",
+    ]
+    assert "after GRPO" in guessgym(
+        "train", "--env", "Sums-v0", "--model_name_or_path", tiny_model, *flags
+    )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links(page):
+    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -1,0 +1,346 @@
+import json
+import shutil
+
+import gymnasium
+import pytest
+import torch
+from peft import AutoPeftModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import wandb_files
+from guessgym import DataWarning
+from guessgym.rollouts import Rollout, messages_at
+from guessgym_train import TrainConfig, loading, train
+from guessgym_train.flags import parse_flags
+from guessgym_train.health import HealthCheck
+from guessgym_train.muon import Muon
+from guessgym_train.preparation import make_codec, make_policy
+from guessgym_train.run_folder import RunFolder
+from guessgym_train.trainer import GuessTrainer
+from samples import ROOT, VERIFIERS_IDS, beer_rows, write_jsonl
+
+pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
+
+
+@pytest.fixture
+def quick(tmp_path, tiny_model, task_arguments):
+    def config(name="run", **overrides):
+        settings = {
+            "model_name_or_path": tiny_model,
+            "env_args": json.dumps(task_arguments["CzechBeer-v0"]),
+            "output_dir": str(tmp_path / name),
+            "max_steps": 2,
+            "format_warmup_steps": 2,
+            "prompts_per_step": 3,
+            "max_eval_examples": 3,
+            "report_to": "none",
+        }
+        return TrainConfig(**settings | overrides)
+
+    return config
+
+
+def adapter_weights(folder):
+    from safetensors.torch import load_file
+
+    return load_file(f"{folder}/adapter_model.safetensors")
+
+
+def test_the_warm_up_teaches_format_and_grpo_teaches_the_task(trained_run):
+    summary = json.loads((trained_run / "summary.json").read_text())
+    base, warmup, grpo = (summary["stages"][stage] for stage in ("base", "warmup", "grpo"))
+    assert (
+        base["format_reward"] == 0 and warmup["format_reward"] > 0.8 and grpo["format_reward"] == 1
+    )
+    assert warmup["brand_exact_match"] < 0.6 and grpo["brand_exact_match"] > 0.8
+    assert min(summary[key] for key in ("seconds", "seconds_per_step", "peak_memory_mb")) > 0
+    assert summary["versions"]["trl"] and summary["config"]["max_steps"] == 60
+    assert summary["baselines"]["chance"]["brand_exact_match"]["mean"] == pytest.approx(1 / 3)
+
+
+def test_the_best_adapter_is_chosen_on_validation(trained_run):
+    folder = RunFolder(trained_run)
+    key = "validation/brand_exact_match"
+    best = max(
+        (p for p in folder.read("history.json")["history"] if key in p), key=lambda p: p[key]
+    )
+    assert folder.read("summary.json")["best"] == {"step": best["step"], "validation": best[key]}
+    assert adapter_weights(trained_run / "best").keys() == adapter_weights(trained_run).keys()
+
+
+def test_wandb_holds_every_point_on_one_axis(trained_run):
+    [log] = trained_run.glob("wandb/offline-run-*/*.wandb")
+    points = wandb_files.history(log)
+    assert [p["step"] for p in points if "train/brand_exact_match" in p] == list(range(1, 61))
+    evaluations = [p for p in points if "eval/reward" in p]
+    assert [p["step"] for p in evaluations] == [-40, 0, 20, 40, 60]
+    final = RunFolder(trained_run).read("summary.json")
+    assert evaluations[-1]["eval/brand_exact_match"] == final["stages"]["grpo"]["brand_exact_match"]
+    assert evaluations[-1]["eval_by_level/format_reward/brief"] == 1
+    keys = {key.partition(".")[0] for point in points for key in point}
+    assert {
+        "train_by_level/reward/short",
+        "train/distinct_answers",
+        "replies/samples",
+        "replies/confusion_matrix_table",
+    } <= keys
+    assert any(record.artifact.type == "model" for record in wandb_files.records(log))
+
+
+def test_plain_peft_and_the_export_give_the_runs_own_replies(
+    trained_run, task_arguments, tmp_path, cli
+):
+    assert cli("export", trained_run, tmp_path / "merged")[0] == 0
+    assert "after GRPO" in (tmp_path / "merged/README.md").read_text()
+    assert cli("export", trained_run, tmp_path / "merged")[0] == 2
+    env = gymnasium.make("CzechBeer-v0", **task_arguments["CzechBeer-v0"])
+    rollouts = RunFolder(trained_run).read_stages()["grpo"]
+    for kind, folder in (
+        (AutoPeftModelForCausalLM, trained_run),
+        (AutoModelForCausalLM, tmp_path / "merged"),
+    ):
+        model, tokenizer = kind.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+        for index in range(0, len(rollouts), 3):
+            inputs = tokenizer.apply_chat_template(
+                messages_at(env, "eval", index), add_generation_prompt=True, return_tensors="pt"
+            )
+            reply = model.generate(**inputs, max_new_tokens=20)[0, inputs["input_ids"].shape[1] :]
+            assert tokenizer.decode(reply, skip_special_tokens=True) == rollouts[index].reply
+
+
+def test_guess_needs_only_the_run_folder(trained_run, tmp_path, cli):
+    shutil.copytree(trained_run, tmp_path / "moved")
+    right = next(r for r in RunFolder(trained_run).read_stages()["grpo"] if r.guess == r.answer)
+    guesses = json.loads(cli("guess", "--adapter", tmp_path / "moved", right.text, "--json")[1])[
+        "guesses"
+    ]
+    assert guesses[0]["answer"] == right.answer
+    assert sum(guess["probability"] for guess in guesses) == pytest.approx(1)
+
+
+def test_the_warm_up_does_not_depend_on_the_labels(quick, tmp_path):
+    rows = beer_rows()
+    held_out = write_jsonl(tmp_path / "eval.jsonl", rows[:1])
+    relabelled = [
+        {**row, "brand": other["brand"], "aliases": []}
+        for row, other in zip(rows, rows[7:] + rows[:7], strict=True)
+    ]
+    for name, data in (("a", rows), ("b", relabelled)):
+        arguments = {
+            "dataset_path": write_jsonl(tmp_path / f"{name}.jsonl", data),
+            "eval_dataset_path": held_out,
+        }
+        train(quick(name, env_args=json.dumps(arguments), max_steps=0, format_warmup_steps=4))
+    torch.testing.assert_close(
+        adapter_weights(tmp_path / "a"), adapter_weights(tmp_path / "b"), rtol=0, atol=0
+    )
+
+
+def test_raising_a_multiplier_raises_its_share_of_the_update(quick, task_arguments):
+    def gradient_norms(multiplier):
+        env = gymnasium.make(
+            "CzechBeer-v0", **task_arguments["CzechBeer-v0"], brief_level_reward=multiplier
+        )
+        config = quick()
+        trainer = GuessTrainer(
+            make_policy(config, env, make_codec(config, env)), env, [0, 1, 2], config
+        )
+        trainer.model.train()
+        trainer.current_gradient_accumulation_steps = 1
+        batch = trainer._generate_and_score_completions(
+            [trainer.train_dataset[n // 16] for n in range(48)]
+        )
+        norms = {}
+        for level in ("detailed", "brief"):
+            own = torch.tensor([rollout.level == level for rollout in trainer.rollouts])
+            trainer.model.zero_grad()
+            trainer.compute_loss(
+                trainer.model, {**batch, "advantages": batch["advantages"] * own}
+            ).backward()
+            norms[level] = torch.nn.utils.get_total_norm(
+                [p.grad for p in trainer.model.parameters() if p.requires_grad]
+            ).item()
+        return norms
+
+    low, high = gradient_norms(1.0), gradient_norms(5.0)
+    assert high["detailed"] == pytest.approx(low["detailed"]) and low["detailed"] > 0
+    assert high["brief"] / low["brief"] == pytest.approx(5.1 / 1.1, rel=1e-3)
+
+
+def test_a_wrapped_env_decides_what_is_learned(quick, task_arguments, trained_run):
+    class PaysForZubr(gymnasium.Wrapper):
+        def step(self, action):
+            observation, _, *flags, info = super().step(action)
+            return observation, float(info["guess"] == "Zubr"), *flags, info
+
+    env = PaysForZubr(gymnasium.make("CzechBeer-v0", **task_arguments["CzechBeer-v0"]))
+    config = quick(
+        init_adapter=str(trained_run), format_warmup_steps=0, max_steps=30, max_eval_examples=-1
+    )
+    stages = train(config, env=env)["stages"]
+    assert stages["base"]["brand_exact_match"] > 0.8
+    assert stages["base"]["reward"] < 0.5 and stages["grpo"]["reward"] > 0.9
+
+
+def test_supervised_steps_are_their_own_stage(quick):
+    summary = train(
+        quick(
+            supervised_steps=80,
+            max_steps=0,
+            format_warmup_steps=0,
+            learning_rate=0.01,
+            max_eval_examples=-1,
+        )
+    )
+    assert (
+        "grpo" not in summary["stages"]
+        and summary["stages"]["supervised"]["brand_exact_match"] > 0.7
+    )
+
+
+def test_the_seed_decides_the_run_and_not_the_split(quick, tmp_path):
+    hashes = {
+        train(quick(name, seed=seed))["data_hash"] for name, seed in (("a", 1), ("b", 1), ("c", 2))
+    }
+    a, b, c = (adapter_weights(tmp_path / name) for name in "abc")
+    assert len(hashes) == 1 and all(a[k].equal(b[k]) and not a[k].equal(c[k]) for k in a)
+
+
+@pytest.mark.parametrize("task", [*VERIFIERS_IDS, "czech-beer-brand-name"])
+def test_every_task_trains(task, tmp_path, tiny_model, task_arguments, cli):
+    arguments = task_arguments.get(task, task_arguments["CzechBeer-v0"])
+    flags = [
+        "--max_steps",
+        2,
+        "--format_warmup_steps",
+        2,
+        "--prompts_per_step",
+        2,
+        "--num_generations",
+        4,
+        "--report_to",
+        "none",
+    ]
+    status, output, _ = cli(
+        "train",
+        "--env",
+        task,
+        "--env_args",
+        arguments,
+        "--model_name_or_path",
+        tiny_model,
+        "--output_dir",
+        tmp_path,
+        *flags,
+    )
+    assert status == 0 and "after GRPO" in output and "chance" in output
+    assert any(
+        weight.any() for name, weight in adapter_weights(tmp_path).items() if "lora_B" in name
+    )
+    assert (tmp_path / "report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--env_args", {"dataset_path": "absent.jsonl"}], "absent.jsonl: no such file"),
+        (
+            ["--env_args", {"dataset_path": "broken.jsonl"}],
+            "broken.jsonl, line 2: 'brand' is missing",
+        ),
+        (["--env_args", {"description_levels": "breif"}], "Did you mean 'brief'"),
+        (["--env_args", {"eval_sise": 1}], "Did you mean 'eval_size'"),
+        (["--env_args", "{oops"], "--env_args is not valid JSON"),
+        (["--env", "CzechBear-v0"], "Did you mean 'CzechBeer-v0'"),
+        (["--max_step", 1], "Did you mean '--max_steps'"),
+        (["--config", "typo.yaml"], "typo.yaml: Unknown setting 'lora_rank'"),
+        (
+            ["--per_device_train_batch_size", 12, "--num_generations", 8],
+            "8 or 16, or --num_generations 2 or 3",
+        ),
+        (["--max_completion_length", 500], "the prompt is too long"),
+        (["--output_dir", "."], "is not empty"),
+        (["--resume_from_checkpoint", "nowhere"], "no run or checkpoint"),
+        (["--keep_best"], "needs --validation_size"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_is_one_message_before_any_model_loads(
+    flags, message, tmp_path, tiny_model, monkeypatch, cli
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delattr(loading, "load_model")
+    write_jsonl(tmp_path / "broken.jsonl", [beer_rows()[0], {"description": "x"}])
+    (tmp_path / "typo.yaml").write_text("lora_rank: 4")
+    status, _, errors = cli("train", "--model_name_or_path", tiny_model, *flags)
+    assert status == 2 and message in errors and errors.count("error:") == 1
+    assert not (tmp_path / "runs").exists()
+
+
+def test_flags_override_yaml(tmp_path):
+    (tmp_path / "a.yaml").write_text(
+        "env: word_count\nenv_args: {seed: 3, min_words: 2}\nlearning_rate: 1e-4\nseed: 5\nuse_muon: false"
+    )
+    config = parse_flags(
+        [
+            "--config",
+            str(tmp_path / "a.yaml"),
+            "--seed",
+            "6",
+            "--env_args",
+            '{"seed": 4}',
+            "--share_prefixes",
+            "false",
+        ]
+    )
+    assert (config.env_id, config.task_arguments, config.learning_rate) == (
+        "word_count",
+        {"seed": 4, "min_words": 2},
+        1e-4,
+    )
+    assert (config.seed, config.use_muon, config.share_prefixes) == (6, False, False)
+
+
+@pytest.mark.parametrize("preset", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.name)
+def test_presets_parse_and_name_real_arguments(preset):
+    from guessgym.registry import task_class
+
+    config = parse_flags(["--config", str(preset)])
+    assert task_class(config.env_id).parse_arguments(config.task_arguments)
+
+
+def test_a_stuck_run_names_the_settings(quick):
+    with pytest.warns(DataWarning) as caught:
+        train(
+            quick(
+                format_warmup_steps=0, max_steps=5, sample_candidates=False, max_completion_length=2
+            )
+        )
+    said = " ".join(str(warning.message) for warning in caught)
+    assert "--max_completion_length (now 2)" in said and "any advantage" in said
+
+
+def test_collapse_is_noticed(task_arguments):
+    health = HealthCheck(gymnasium.make("CzechBeer-v0").unwrapped.task, 16)
+    batch = [
+        Rollout("", "", "", "", "", "a", answer, 0, {"brand_exact_match": answer == "a"})
+        for answer in "abc"
+    ]
+    with pytest.warns(DataWarning, match="collapsed"):
+        for _ in range(5):
+            health.observe(batch, True, 0)
+
+
+def test_muon_agrees_with_torchs():
+    torch.manual_seed(0)
+    ours, theirs = (torch.zeros(40, 8, requires_grad=True) for _ in range(2))
+    optimizers = (
+        Muon([ours], lr=0.1),
+        torch.optim.Muon([theirs], 0.1, 0, 0.9, adjust_lr_fn="match_rms_adamw"),
+    )
+    for _ in range(3):
+        ours.grad = torch.randn(40, 8)
+        theirs.grad = ours.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (ours - theirs).norm() < 0.05 * theirs.norm()
