@@ -11,5 +11,6 @@ max_steps: 200
 num_generations: 8
 max_eval_examples: 120
 prompts_per_step: 32  # over all processes
+save_steps: 10  # the launcher kills workers soon after Ctrl-C, perhaps before a step ends
 tree_token_budget: 4096
 activation_checkpointing: true

@@ -61,7 +61,8 @@ def test_play_takes_bare_answers(cli, monkeypatch):
 
 @pytest.mark.parametrize(("command", "absent"), [("--help", "gymnasium"), ("list", "torch")])
 def test_heavy_imports_are_lazy(command, absent):
-    program = f"import sys, atexit, guessgym_cli; atexit.register(lambda: print({absent!r} in sys.modules)); guessgym_cli.main()"
+    report = f"atexit.register(lambda: print({absent!r} in sys.modules))"
+    program = f"import sys, atexit, guessgym_cli; {report}; guessgym_cli.main()"
     assert subprocess.check_output([sys.executable, "-c", program, command], text=True).endswith(
         "False\n"
     )

@@ -88,6 +88,11 @@ def test_candidates_can_be_left_out():
         (["Kozel"], "KOZEL, Kozla, kozlem and Kozel's", "[brand], [brand], [brand] and [brand]'s"),
         (["Krušovice"], "z Krušovic, KRUSOVICE, krušovické", "z [brand], [brand], [brand]"),
         (["Krušovice"], "Krus\u030covice!", "[brand]!"),
+        (
+            ["Černá Hora", "Kozel", "Pilsner Urquell"],
+            "Černé Hory, Kozel™, urquell, hora",
+            "[brand], [brand]™, [brand], hora",
+        ),
         (["Svijany"], "Svijanský ležák ze Svijan", "[brand] ležák ze [brand]"),
         (
             ["Pilsner Urquell"],

@@ -67,7 +67,7 @@ def test_describe_names_masks_and_skips_a_corrupt_image(tmp_path, server, cli):
     names = [
         "pilsner_urquell_01.JPG",
         unicodedata.normalize("NFD", "sub/krušovice (2).png"),
-        "kozel/IMG_0042.png",
+        "kozel/IMG_E0042 copy.png",
     ]
     for name in names:
         (tmp_path / "in" / name).parent.mkdir(exist_ok=True, parents=True)
@@ -107,6 +107,11 @@ def test_labels_give_brands_and_aliases_and_a_flag_keeps_names(photos, tmp_path,
     for name, extra, text in (("a", [], "A [brand]."), ("b", ["--keep-brand-names"], "A Bizon.")):
         assert cli("describe", *flags, *extra, "--out", tmp_path / name)[0] == 0
         assert [row["description"] for row in read_jsonl(tmp_path / name)] == [text] * 2
+    write_jsonl(tmp_path / "labels.jsonl", [{**row, "brand": "Bizon"} for row in labels])
+    assert cli("describe", *flags, "--out", tmp_path / "b")[0] == 0 and len(server.requests) == 4
+    assert {(row["brand"], row["description"]) for row in read_jsonl(tmp_path / "b")} == {
+        ("Bizon", "A [brand].")
+    }
 
 
 @pytest.mark.parametrize(
@@ -194,7 +199,9 @@ def test_a_killed_script_continues_without_paying_twice(
     assert len(server.requests) <= (7 if describing else 13)
 
 
-@pytest.mark.parametrize("respond", [shorten, lambda request: LONG * 2], ids=["obedient", "wordy"])
+@pytest.mark.parametrize(
+    "respond", [shorten, lambda _: LONG * 2, lambda _: "Kozel"], ids=["obedient", "wordy", "curt"]
+)
 def test_levels_shrink_mask_and_keep_other_fields(respond, rows_file, tmp_path, server, cli):
     server.respond, out = respond, tmp_path / "sub/out.jsonl"
     command = ["levels", "--in", rows_file, "--out", out, "--num-levels", 4, "-b", server.url]
@@ -224,18 +231,8 @@ def test_openrouter_needs_its_key_and_a_local_text_model_refuses_images(
 
 
 def test_levels_with_a_local_model(rows_file, tiny_model, cli):
-    assert cli(
-        "levels",
-        "--in",
-        rows_file,
-        "--out",
-        rows_file,
-        "--local",
-        "--model",
-        tiny_model,
-        "--max-tokens",
-        12,
-    )[0] in (0, 1)
+    local = ["--local", "--model", tiny_model, "--max-tokens", 12]
+    assert cli("levels", "--in", rows_file, "--out", rows_file, *local)[0] == 0
     assert all(
         0 < len(row["description_short"]) < len(row["description"]) for row in read_jsonl(rows_file)
     )

@@ -81,9 +81,20 @@ def test_two_steps_and_two_more_equal_four(flags, extra, atol, tmp_path, cli):
     assert_same_adapter(straight, paused, atol)
 
 
-def test_other_data_cannot_resume_a_run(trained_run, cli):
-    status, _, errors = cli("train", "--resume_from_checkpoint", trained_run, "--env_args", "{}")
-    assert status == 2 and "other data" in errors
+@pytest.mark.parametrize(
+    ("checkpoint", "change", "message"),
+    [
+        ("", ["--env_args", "{}"], "other data"),
+        ("", ["--max_steps", "0"], "is past --max_steps"),
+        ("", ["--learning_rate", "0.5"], "fixes --learning_rate"),
+        ("checkpoint-50", [], "would overwrite checkpoint-60"),
+    ],
+)
+def test_a_resume_that_would_spoil_the_run_is_refused(
+    trained_run, cli, checkpoint, change, message
+):
+    status, _, errors = cli("train", "--resume_from_checkpoint", trained_run / checkpoint, *change)
+    assert status == 2 and message in errors
 
 
 @pytest.mark.parametrize(

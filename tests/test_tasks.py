@@ -60,6 +60,8 @@ def test_passages_of_train_and_eval_share_no_word_of_the_file(tmp_path):
         ("<answer>5 million</answer> in 2016", 5e6),
         ("7 <think>9</think>", 7),
         ("3 mostly", 3),
+        ("**1.2** trn", 1.2e12),
+        ("\\boxed{1{,}200 \\text{ billion}}", 1.2e12),
         *((reply, None) for reply in ("NaN", "inf", "-5", "-$5 billion", "1e999", "<think>4")),
     ],
 )

@@ -279,7 +279,8 @@ def test_bad_input_is_one_message_before_any_model_loads(
 
 def test_flags_override_yaml(tmp_path):
     (tmp_path / "a.yaml").write_text(
-        "env: word_count\nenv_args: {seed: 3, min_words: 2}\nlearning_rate: 1e-4\nseed: 5\nuse_muon: false"
+        "env: word_count\nenv_args: {seed: 3, min_words: 2}\n"
+        "learning_rate: 1e-4\nseed: 5\nuse_muon: false"
     )
     config = parse_flags(
         [
@@ -344,3 +345,16 @@ def test_muon_agrees_with_torchs():
         for optimizer in optimizers:
             optimizer.step()
     assert (ours - theirs).norm() < 0.05 * theirs.norm()
+
+
+def test_bfloat16_weights_train_and_their_adapter_counts(quick, trained_run, tmp_path):
+    config = quick(
+        dtype="bfloat16", init_adapter=str(trained_run), format_warmup_steps=0, max_eval_examples=-1
+    )
+    assert train(config)["stages"]["grpo"]["brand_exact_match"] > 0.8
+    tokens = torch.tensor([[5, 6, 7, 8]])
+    low, full = (
+        loading.load_for_inference(str(tmp_path / "run"), dtype)[0](tokens).logits
+        for dtype in (torch.bfloat16, torch.float32)
+    )
+    assert low.dtype == torch.bfloat16 and (low - full).norm() < 0.05 * full.norm()

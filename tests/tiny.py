@@ -9,7 +9,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 from samples import beer_rows
 
 FAMILIES = ["llama", "qwen2", "qwen3", "gemma", "gpt2"]
-_TEMPLATE = "{% for m in messages %}{{ m['content'] }}{% endfor %}{{ '=' if add_generation_prompt else '<end>' }}"
+_TEMPLATE = "{% for m in messages %}{{ m['content'] }}{% endfor %}"
+_TEMPLATE += "{{ '=' if add_generation_prompt else '<end>' }}"
 
 
 @cache

@@ -7,6 +7,7 @@ from functools import lru_cache
 from guessgym.labels import fold
 
 MASK = "[brand]"
+_RARELY_ORDINARY = 7  # letters; a shorter word of a name counts alone only when capitalised
 _ADJECTIVE = "y|a|e|o|i|eho|emu|em|ym|ych|ymi|ou"
 _ENDINGS = (
     f"{_ADJECTIVE}|u|um|am|im|ach|ich|ech|ami|emi|ove|ovi|uv|(?:ov|ovsk|sk|k)(?:{_ADJECTIVE})"
@@ -20,13 +21,15 @@ _GENERIC = frozenset(
 
 
 def find_mentions(text: str, names: Iterable[str]) -> list[tuple[int, int]]:
-    """Spans of `text` that hold one of `names`, or a distinctive, capitalised word of one."""
-    pieces = [fold(char) for char in text]
+    """Spans of `text` that hold one of `names`, or a distinctive word of one."""
+    pieces = [" " if char in "™℠" else fold(char) for char in text]  # they would fold to letters
     origin = [at for at, piece in enumerate(pieces) for _ in piece] + [len(text)]
     return [
         (origin[match.start()], origin[match.end()])
         for match in _pattern(frozenset(names)).finditer("".join(pieces))
-        if match["whole"] or text[origin[match.start()]].isupper()
+        if match["whole"]
+        or text[origin[match.start()]].isupper()
+        or len(match[0]) >= _RARELY_ORDINARY
     ]
 
 
@@ -38,20 +41,26 @@ def mask(text: str, names: Iterable[str]) -> tuple[str, int]:
     return text, len(spans)
 
 
+def says_something(masked: str) -> bool:
+    return any(char.isalnum() for char in masked.replace(MASK, ""))
+
+
 @lru_cache(maxsize=1024)
 def _pattern(names: frozenset[str]) -> re.Pattern[str]:
     phrases = [words for name in names if (words := re.findall(r"[^\W_]+", fold(name)))]
     phrases.sort(key=lambda words: (-len(words), -len("".join(words)), words))
-    whole = "|".join(r"[\W_]{0,3}".join(map(_inflected, words)) for words in phrases)
+    whole = "|".join(
+        r"[\W_]{0,3}".join(_inflected(word, len(words) > 1) for word in words) for words in phrases
+    )
     distinctive = {word for words in phrases for word in words if len(word) > 4} - _GENERIC
     parts = "|".join(map(_inflected, sorted(distinctive)))
     return re.compile(rf"(?<![^\W_])(?:(?P<whole>{whole or '(?!)'})|{parts or '(?!)'})(?![^\W\d_])")
 
 
-def _inflected(word: str) -> str:
+def _inflected(word: str, in_phrase: bool = False) -> str:
     if len(word) < 4 or not word.isalpha():
         return word
-    stem = word.rstrip("aeiouy") if len(word.rstrip("aeiouy")) > 3 else word
+    stem = word.rstrip("aeiouy") if len(word.rstrip("aeiouy")) > (2 if in_phrase else 3) else word
     stems = {stem, re.sub("e([lcknr])$", r"\1", stem), re.sub("k$", "c", stem)}  # Kozel, Kozla
     bare = f"|{stem}" if len(stem) > 5 else ""  # Krušovice, Krušovic
     return f"(?:(?:{'|'.join(sorted(stems))})(?:{_ENDINGS})|{word}s?{bare})"

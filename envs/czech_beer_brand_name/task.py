@@ -15,6 +15,7 @@ from guessgym.splits import shuffled, stratified_split
 from guessgym.task import Example, PathText, TaskConfig
 
 STARTER_SET = Path(__file__).with_name("starter.jsonl")
+_EVAL_SIZE = 40
 _STARTER_TRAINING_EVAL_SIZE = 100  # five rows a brand
 CommaList = Annotated[
     str, BeforeValidator(lambda v: ",".join(map(str, v)) if isinstance(v, list | tuple) else v)
@@ -24,7 +25,7 @@ CommaList = Annotated[
 class CzechBeerConfig(TaskConfig):
     dataset_path: PathText = Field("", description="rows to use; empty for the starter set")
     eval_dataset_path: PathText = Field("", description="a separate eval file")
-    eval_size: int = Field(40, ge=0, description="rows held out when there is no eval file")
+    eval_size: int = Field(_EVAL_SIZE, ge=0, description="rows held out when there is no eval file")
     include_candidates: bool = Field(True, description="list the brands in the prompt")
     seed: int = Field(7, description="split and shuffle")
     description_levels: CommaList = Field(
@@ -109,7 +110,7 @@ class CzechBeer(LabelTask[CzechBeerConfig]):
     def _split(self, rows: list[BeerRow]) -> tuple[list[BeerRow], list[BeerRow]]:
         asked = self.config.eval_size
         # The default must not take most of a small file.
-        size = asked if "eval_size" in self.config.model_fields_set else min(asked, len(rows) // 2)
+        size = min(asked, len(rows) // 2) if asked == _EVAL_SIZE else asked
         train, held_out = stratified_split(
             rows, lambda row: self.labels[row.brand], size, self.config.seed
         )

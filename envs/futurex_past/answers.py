@@ -21,7 +21,7 @@ def list_items(text: str) -> list[str]:
     try:
         with warnings.catch_warnings(action="ignore"):  # stray backslashes
             value = ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    except (ValueError, SyntaxError, TypeError, OverflowError, RecursionError, MemoryError):
         value = None
     if isinstance(value, list):
         try:

@@ -98,9 +98,11 @@ class FutureXPast(Task[FutureXPastConfig]):
         shards = [path]
         if path.is_dir():
             shards = sorted(path.rglob("[!.]*.parquet"))
-            shards = [s for s in shards if s.name.startswith(config.dataset_split)] or shards
+            split = config.dataset_split
+            own = [s for s in shards if s.name.startswith(split) or s.parent.name == split]
+            shards = own or (shards if split == "train" else [])
         if not path.exists() or not shards:
-            raise InputError(f"{path}: no Parquet files there (data_dir).")
+            raise InputError(f"{path}: no Parquet files of the {config.dataset_split} split.")
         return [row for shard in shards for row in read_table(shard, [TEXT_COLUMNS, GOLD_COLUMNS])]
 
     def _examples(self) -> list[Example]:

@@ -71,7 +71,9 @@ def _decode_legacy(data: bytes, file: Path) -> str:
     around = slice(max(at - 10, 0), at + 10)
     lead = _misfits(western, "cp1252") - _misfits(central, "cp1250")
     text, name = (central, "Windows-1250") if lead > 0 else (western, "Latin-1")
-    if lead == 0 or "\ufffd" in text:
+    # Loan words bring è and ñ together as readily as Czech does č and ň, which share their bytes.
+    differing = {b for a, b in zip(central, western, strict=True) if a != b}
+    if lead == 0 or (lead > 0 and differing <= set("èñ")) or "\ufffd" in text:
         line = central.count("\n", 0, at) + 1
         raise InputError(
             f"{file}, line {line}: the encoding is ambiguous: {central[around]!r} in Windows-1250, "

@@ -20,6 +20,7 @@ def run(argv: Sequence[str]) -> int:
     )
     writers.add_writer(parser, vision=True)
     args = parser.parse_args(argv)
+    writers.require_jsonl(args.out)
     photos = find_photos(args.images_dir, args.labels_jsonl)
     chat, max_tokens = writers.open_writer(args, vision=True)
     outcome = Outcome()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from guessgym.api import OPENAI_URL
+from guessgym.env import GuessEnv
 from guessgym.errors import warn
 from guessgym.evaluation.runner import api_policy, evaluate
 from guessgym.evaluation.saved import SavedEvaluation, default_folder
@@ -24,7 +25,7 @@ _LOCAL_MAX_TOKENS = 128
 
 def run(argv: Sequence[str]) -> int:
     args = _parse(argv)
-    env = options.open_env(args.task, _arguments(args))
+    env = _open_env(args)
     settings = {
         "task": args.task,
         "task_arguments": env.task.config.model_dump(mode="json"),
@@ -88,20 +89,16 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
-def _arguments(args: argparse.Namespace) -> dict[str, Any]:
+def _open_env(args: argparse.Namespace) -> GuessEnv:
     """An adapter is evaluated on its own run's split: another could hold its train rows."""
     given = options.task_arguments(args)
     folder = RunFolder.holding(args.model)
     if folder is None or (run := folder.read_run())["task_class"] != task_class(args.task).__name__:
-        return given
-    if args.env_args is None:
-        return dict(run["task_arguments"])
-    if (
-        any(given.get(name) != value for name, value in run["task_arguments"].items())
-        or "seed" in given
-    ):
-        warn("These task arguments are not the run's own, so eval may hold rows it was trained on.")
-    return given
+        return options.open_env(args.task, given)
+    env = options.open_env(args.task, run["task_arguments"] if args.env_args is None else given)
+    if env.task.data_hash() != run["data_hash"]:
+        warn("The data or its split is not the run's own, so eval may hold rows it was trained on.")
+    return env
 
 
 def _print(report: dict[str, Any]) -> None:

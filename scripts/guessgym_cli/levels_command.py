@@ -17,6 +17,7 @@ def run(argv: Sequence[str]) -> int:
     parser.add_argument("--num-levels", type=int, choices=[3, 4], default=3, help="4 adds minimal")
     writers.add_writer(parser, vision=False)
     args = parser.parse_args(argv)
+    writers.require_jsonl(args.out)
     outcome = Outcome()
     writer = LevelWriter(args.source, args.out, args.num_levels, not args.keep_brand_names, outcome)
     chat, max_tokens = writers.open_writer(args, vision=False)

@@ -3,10 +3,12 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from czech_beer_brand_name.photos.outcome import Outcome
 from guessgym.api import OPENROUTER_URL, Chat
 from guessgym.errors import InputError
+from guessgym.tables import SUFFIXES
 from guessgym.terminal import note, say
 from guessgym_cli import options
 
@@ -41,6 +43,11 @@ def open_writer(args: argparse.Namespace, vision: bool) -> tuple[Chat, int]:
     return LocalChat(args.model or _LOCAL_MODELS[vision]), args.max_tokens or (96 if vision else 40)
 
 
+def require_jsonl(out: Path) -> None:
+    if out.suffix.lower() in set(SUFFIXES) - {".jsonl", ".ndjson"}:
+        raise InputError(f"{out}: the output is JSONL. Give --out a name ending in .jsonl.")
+
+
 @contextmanager
 def reported(outcome: Outcome, out: object) -> Iterator[None]:
     """Say what was done, also when the work is stopped."""
@@ -52,7 +59,7 @@ def reported(outcome: Outcome, out: object) -> Iterator[None]:
         for failure in outcome.failures:
             note(f"failed: {failure}")
         if finished or outcome.written:
-            cut = f" Cut {outcome.cut} replies that were too long." if outcome.cut else ""
+            cut = f" Cut {outcome.cut} texts that the model did not shorten." if outcome.cut else ""
             say(
                 f"{out}: {outcome.written} rows written, {outcome.kept} already done, "
                 f"{len(outcome.failures)} failed. Masked {outcome.masked} brand mentions.{cut}"

@@ -34,10 +34,14 @@ class Monitor(TrainerCallback):
         if trainer.policy.on_tree:
             self._recorder.evaluate(trainer.policy, trainer.state.global_step, stage)
         else:
-            with unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator):
+            with (
+                unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator),
+                trainer._dist.summon_full_params(trainer.model_wrapped, recurse=False),
+            ):
                 self._recorder.evaluate(trainer.policy, trainer.state.global_step, stage)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        state.compute_steps(args, state.max_steps)  # a checkpoint's intervals would win over flags
         self._bar = self.progress.add_task(
             "GRPO", total=state.max_steps, completed=state.global_step
         )

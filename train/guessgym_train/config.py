@@ -113,6 +113,7 @@ class TrainConfig(GRPOConfig):
             super().__post_init__()
         except ValueError as error:
             raise InputError(str(error)) from None
+        self._n_gpu: int = min(self.n_gpu, 1)  # TRL refuses several GPUs in one process
 
     @property
     def steps_between_generations(self) -> float:

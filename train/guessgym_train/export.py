@@ -16,8 +16,8 @@ def export(adapter: str, out: Path, dtype: str) -> None:
     base, _ = adapter_base(adapter)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not empty. Choose another folder.")
-    model, tokenizer = load_for_inference(adapter, getattr(torch, dtype))
-    model.save_pretrained(out)
+    model, tokenizer = load_for_inference(adapter, torch.float32)
+    model.to(getattr(torch, dtype)).save_pretrained(out)
     tokenizer.save_pretrained(out)
     write_atomically(out / "README.md", _model_card(Path(adapter), base, out.name))
 

@@ -36,6 +36,9 @@ def tune_process(threads: int | None = None) -> None:
         threads = max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
     if threads:
         torch.set_num_threads(threads)
+    if torch.cuda.is_available():
+        # cuDNN keeps a graph for each shape of attention, and no two trees have the same shape.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     if platform.libc_ver()[0] == "glibc":
         # Otherwise each large tensor is mapped afresh and pays for its page faults.
         libc = ctypes.CDLL(None)

@@ -11,6 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.pytorch_utils import Conv1D
 
 from guessgym.errors import InputError
+from guessgym_train.lean_lora import use_lean_lora
 from guessgym_train.tree.frozen import decoder_layers
 
 _PLAIN_TEMPLATE = "{% for message in messages %}{{ message['content'] }}\n\n{% endfor %}"
@@ -59,18 +60,17 @@ def adapter_base(folder: str | Path) -> tuple[str, str | None]:
 
 
 def load_for_inference(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
-    """A hub model, a model folder or an adapter's folder (merged), with its tokenizer."""
+    """A hub model, a model folder or an adapter's folder, with its tokenizer."""
     if not any(Path(name, file).exists() for file in ("adapter_config.json", "run.json")):
         return load_model(name, dtype), load_tokenizer(name)
     base, revision = adapter_base(name)
-    # Merged in fp32: a small update would round away in the frozen weights' bf16.
-    model = PeftModel.from_pretrained(load_model(base, torch.float32, revision=revision), name)
+    model = PeftModel.from_pretrained(load_model(base, dtype, revision=revision), name)
     own_tokenizer = Path(name, "tokenizer_config.json").exists()
     tokenizer = load_tokenizer(name) if own_tokenizer else load_tokenizer(base, revision=revision)
-    merged = model.merge_and_unload()
-    for weight in merged.parameters():  # not `.to`, which would also round the rotary buffers
-        weight.data = weight.data.to(dtype)
-    return merged, tokenizer
+    if dtype == torch.float32:
+        return model.merge_and_unload(), tokenizer
+    use_lean_lora(model)  # merged into 16 bits, a small update would round away
+    return model.get_base_model(), tokenizer
 
 
 def add_adapter(

@@ -30,6 +30,7 @@ from guessgym_train.summary import full_config, make_summary, print_summary, run
 from guessgym_train.trainer import GuessTrainer
 
 _TRL_DEFAULT_FOLDER = "trainer_output"
+_FIXED_BY_A_CHECKPOINT = ("learning_rate", "use_muon", "lora_r", "lora_alpha", "lora_layers")
 
 
 def train(config: TrainConfig, env: Env | None = None) -> dict[str, Any]:
@@ -48,6 +49,8 @@ def train(config: TrainConfig, env: Env | None = None) -> dict[str, Any]:
     run = run_record(config, env)
     folder, earlier = _choose_folder(config, run)
     checkpoint = earlier.checkpoint(config.resume_from_checkpoint) if earlier else None
+    if checkpoint:
+        _check_resumable(config, folder, checkpoint)
     for finding in data_findings(task_of(env)):
         warn(f"Audit: {finding}")
     policy = make_policy(config, env, make_codec(config, env))
@@ -101,6 +104,29 @@ def _choose_folder(config: TrainConfig, run: dict[str, Any]) -> tuple[RunFolder,
     for per_command in ("output_dir", "resume_from_checkpoint"):
         run["settings"].pop(per_command, None)
     return folder, earlier
+
+
+def _check_resumable(config: TrainConfig, folder: RunFolder, checkpoint: Path) -> None:
+    earlier = RunFolder(checkpoint.parent)
+    before, step = earlier.read_run()["settings"], int(checkpoint.name.rpartition("-")[2])
+    for name in _FIXED_BY_A_CHECKPOINT:
+        if config.settings.get(name) != before.get(name):
+            raise InputError(
+                f"A checkpoint fixes --{name} at {before.get(name)}. To change it, start a new run "
+                f"with --init_adapter {checkpoint}."
+            )
+    if 0 <= config.max_steps < step:
+        raise InputError(f"{checkpoint} is past --max_steps {config.max_steps}.")
+    latest = earlier.checkpoint(True)
+    if (
+        folder.path.resolve() == earlier.path.resolve()
+        and latest
+        and latest.name != checkpoint.name
+    ):
+        raise InputError(
+            f"Resuming from {checkpoint.name} would overwrite {latest.name}. "
+            "Give a new --output_dir."
+        )
 
 
 def _open_folder(folder: RunFolder, earlier: RunFolder | None, run: dict[str, Any]) -> None:

@@ -69,7 +69,7 @@ def make_policy(config: TrainConfig, env: Env, codec: ChatCodec) -> Policy:
     config.model_init_kwargs = None
     model = loading.load_model(config.model_name_or_path, options.pop("dtype", dtype), **options)
     model.to(config.device)
-    on_tree = config.share_prefixes and try_tree(model, tree_obstacle(config))
+    on_tree = config.share_prefixes and try_tree(model, tree_obstacle(config, model))
     torch.manual_seed(config.seed)
     model = _with_adapter(model, config)
     if config.disable_dropout:
@@ -85,6 +85,8 @@ def make_policy(config: TrainConfig, env: Env, codec: ChatCodec) -> Policy:
             "Muon needs whole matrices, which sharding or this adapter does not give. "
             "Pass --use_muon false and a --learning_rate near 1e-4."
         )
+    if config.keep_best and is_sharded(config):
+        raise InputError("--keep_best cannot save sharded weights.")
     likely = codec.likely_replies(task_of(env))
     return Policy(model, codec, on_tree, likely, config.tree_token_budget)
 

@@ -97,7 +97,10 @@ class Recorder:
                 )
 
     def _play_greedily(self, policy: Policy, split: str, indices: Sequence[int]) -> list[Rollout]:
-        share = indices[self.config.process_index :: self.config.world_size]
+        # Equal shares, since processes with sharded weights must generate in step.
+        processes = self.config.world_size
+        padded = [*indices, *indices[:1] * (-len(indices) % processes)]
+        share = padded[self.config.process_index :: processes]
         prompts = [policy.codec.prompt(messages_at(self.env, split, index)) for index in share]
         replies = policy.generate(prompts, Sampling(self.config.max_completion_length or 1))
         texts = dict(gather_object(list(zip(share, map(policy.codec.text, replies), strict=True))))

@@ -20,9 +20,13 @@ from guessgym_train.tree.sampler import Sampling
 from guessgym_train.tree.trie import Tokens
 
 
-def tree_obstacle(config: TrainConfig) -> str | None:
+def tree_obstacle(config: TrainConfig, model: Any) -> str | None:
     """The setting that needs TRL's own path, if there is one."""
+    router_loss = config.router_aux_loss_coef
+    if router_loss is None:
+        router_loss = getattr(model.config.get_text_config(), "router_aux_loss_coef", 0)
     obstacles = {
+        "the experts' balancing loss is on (--router_aux_loss_coef)": router_loss,
         "vLLM generates the replies": config.use_vllm,
         "the weights are sharded": is_sharded(config),
         "continuous batching is on": config.use_transformers_continuous_batching,
@@ -156,7 +160,7 @@ class GuessTrainer(GRPOTrainer):
         logits_to_keep: int,
         **kwargs: Any,
     ) -> Any:
-        if not self.policy.on_tree or self.aux_loss_enabled:
+        if not self.policy.on_tree:
             return super()._get_per_token_logps_and_entropies(
                 model, input_ids, attention_mask, logits_to_keep, **kwargs
             )

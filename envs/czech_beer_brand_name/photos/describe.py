@@ -5,9 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from czech_beer_brand_name.mentions import says_something
 from czech_beer_brand_name.photos.outcome import Masker, Outcome
-from czech_beer_brand_name.photos.sources import Photo, path_key
+from czech_beer_brand_name.photos.sources import FROM_FILE_NAME, Photo, path_key
 from czech_beer_brand_name.photos.vision import describe_photo
+from czech_beer_brand_name.rows import LEVEL_COLUMNS
 from guessgym.api import CallError, Chat, ServiceError, run_concurrently
 from guessgym.errors import InputError
 from guessgym.files import Journal, json_line, sole_writer, write_atomically
@@ -38,6 +40,8 @@ def describe_all(
                 if not photo.brand:
                     raise InputError(f"{photo.path}: its name gives no brand. Use --labels-jsonl.")
                 text = masked(await describe_photo(chat, photo.path, max_tokens), photo.brand)
+                if not says_something(text):
+                    raise CallError("the model only named the brand")
             except ServiceError:
                 raise
             except InputError as error:
@@ -50,10 +54,23 @@ def describe_all(
             progress.advance(bar)
 
         run_concurrently(chat, waiting, describe)
-        if outcome.written:  # a split depends on row order, which must not depend on timing
-            order = {path_key(photo.path): position for position, photo in enumerate(photos)}
-            rows = sorted(journal.read(), key=lambda row: order.get(photo_key(row), -1))
+        # A split depends on row order, which must not depend on timing.
+        order = {path_key(photo.path): position for position, photo in enumerate(photos)}
+        rows = sorted(journal.read(), key=lambda row: order.get(photo_key(row), -1))
+        for row in rows:
+            if photo_key(row) in order:
+                _relabel(row, photos[order[photo_key(row)]], masked)
+        if rows != journal.read():
             write_atomically(out, "".join(map(json_line, rows)))
+
+
+def _relabel(row: dict[str, Any], photo: Photo, masked: Masker) -> None:
+    """Apply a labels file that was corrected since the photo was described."""
+    if photo.brand_method != FROM_FILE_NAME:
+        row.update(brand=photo.brand, aliases=list(photo.aliases))
+        for column in LEVEL_COLUMNS.values():
+            if row.get(column):
+                row[column] = masked(row[column], photo.brand)
 
 
 def _row(photo: Photo, description: str, out: Path, model: str) -> dict[str, Any]:

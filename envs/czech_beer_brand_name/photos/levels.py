@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from czech_beer_brand_name.mentions import says_something
 from czech_beer_brand_name.photos.outcome import Masker, Outcome
 from czech_beer_brand_name.photos.vision import plain_text
 from czech_beer_brand_name.rows import LEVEL_COLUMNS
@@ -38,8 +39,6 @@ class LevelWriter:
     ) -> None:
         rows = read_table(source, ["brand", "description"])
         self._in_place = out.exists() and out.samefile(source)
-        if self._in_place and out.suffix.lower() not in (".jsonl", ".ndjson"):
-            raise InputError(f"{out}: the output is JSONL. Give --out a name ending in .jsonl.")
         self._out, self._outcome = out, outcome
         self._columns = list(LEVEL_COLUMNS.values())[1:levels]
         names = ((row.required("brand"), row.items("aliases"), row.where) for row in rows)
@@ -135,22 +134,27 @@ class LevelWriter:
     async def _shorten(
         self, chat: Chat, brand: str, column: str, longer: str, max_tokens: int, attempts: int
     ) -> str:
-        target = min(_WORD_TARGETS[column], len(longer.split()) * 2 // 3)
-        if target < 1:
-            raise CallError(f"{longer!r} is too short to give a {column}")
+        least = len(self._columns) - self._columns.index(column)  # a word for each level to come
+        target = max(min(_WORD_TARGETS[column], len(longer.split()) * 2 // 3), least)
+        if len(longer.split()) <= least:
+            raise CallError(f"{longer!r} is too short to give a {column}; lengthen or remove it")
+
+        def usable(text: str) -> bool:
+            fits = least <= len(text.split()) <= 2 * target
+            return fits and _is_shorter(text, longer) and says_something(text)
+
         request = [{"role": "user", "content": _REQUEST.format(words=target, text=longer)}]
         for attempt in range(attempts):
             completion = await chat.complete(request, max_tokens, 0.7 if attempt else 0.0)
             text = self._masked(plain_text(completion).strip('"“” '), brand)
-            if _is_shorter(text, longer) and len(text.split()) <= 2 * target:
+            if usable(text):
                 return text
-        words = text.split()[:target]
-        while words and not _is_shorter(" ".join(words), longer):
-            words.pop()
-        if not words:
-            raise CallError(f"the model gave no {column} shorter than {longer!r}")
-        self._outcome.cut += 1
-        return " ".join(words).rstrip(",;:")
+        for source in (text, longer):
+            for words in range(target, 0, -1):
+                if usable(cut := " ".join(source.split()[:words]).rstrip(",;:")):
+                    self._outcome.cut += 1
+                    return cut
+        raise CallError(f"the model gave no {column} shorter than {longer!r}")
 
     def _save(self) -> None:
         if lines := [json_line(entry.record) for entry in self._entries if entry.saved]:

@@ -3,15 +3,18 @@
 import os
 import re
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from guessgym.errors import InputError, first_few, warn
 from guessgym.tables import read_table
+from guessgym.terminal import note
 
 _SUFFIXES = (
     ".jpg",
     ".jpeg",
+    ".jfif",
     ".png",
     ".webp",
     ".heic",
@@ -22,9 +25,11 @@ _SUFFIXES = (
     ".tif",
     ".tiff",
 )
-_COUNTER = re.compile(r"[\s\d()_-]+$")
+FROM_FILE_NAME = "file name"
+_COUNTER = re.compile(r"(?:[\s\d()_-]|(?<=[\s_-])copy)+$", re.IGNORECASE)
 _CAMERA_NAME = re.compile(
-    r"(img|dsc[nf]?|pxl|image|photo|foto|p)?|(screenshot|whatsapp) .*", re.IGNORECASE
+    r"|p|front|back|label|cap|(img|dsc[nf]?|pxl|image|photo|foto|screenshot|whatsapp)\b.*",
+    re.IGNORECASE,
 )
 
 
@@ -34,7 +39,7 @@ class Photo:
     name: str  # relative to the images folder
     brand: str  # empty if nothing tells it
     aliases: tuple[str, ...] = ()
-    brand_method: str = "file name"
+    brand_method: str = FROM_FILE_NAME
 
 
 def path_key(path: Path) -> str:
@@ -56,7 +61,10 @@ def find_photos(folder: Path, labels: Path | None) -> list[Photo]:
         raise InputError(f"{folder}: no images ({', '.join(_SUFFIXES)}).")
     if labels:
         return _labelled(folder, files, labels)
-    return [Photo(path, _name(path, folder), _brand_from_name(path, folder)) for path in files]
+    photos = [Photo(path, _name(path, folder), _brand_from_name(path, folder)) for path in files]
+    brands = Counter(photo.brand for photo in photos if photo.brand)
+    note(f"Brands from file names: {first_few((f'{b} ({n})' for b, n in brands.items()), 40)}")
+    return photos
 
 
 def _labelled(folder: Path, files: list[Path], labels: Path) -> list[Photo]:

@@ -47,6 +47,7 @@ def evaluate(
     examples = capped(task.examples("eval"), limit)
     if not examples:
         raise InputError("The eval split has no examples.")
+    baselines = baseline_rollouts(env, range(len(examples)))  # before anything is paid for
     done = {(r.id, r.repeat): r for r in saved.rollouts()} if saved else {}
     wanted = {(e.id, n): (i, n) for i, e in enumerate(examples) for n in range(repeats)}
     requests = [
@@ -78,7 +79,6 @@ def evaluate(
         except ServiceError as error:
             failures[str(error)] += sum(key not in done for key in wanted) - failures.total()
     rollouts: list[Rollout] = [done[key] for key in wanted if key in done]
-    baselines = baseline_rollouts(env, range(len(examples)))
     return {
         "success_metric": task.success_metric,
         "examples": len(examples),

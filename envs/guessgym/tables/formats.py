@@ -196,11 +196,16 @@ def _grid_rows(
     while not written[-1]:
         written.pop()
     keys = [column_key(name) for name in written]
+    as_written = [str(name) for name in header[1][: len(keys)]]
     named = [name for name in written if name]
     if twice := [key for key in keys if key and keys.count(key) > 1]:
         raise InputError(f"{file}, {unit} {header[0]}: the column {twice[0]!r} appears twice.")
     for number, cells in grid:
-        if number <= header[0] or cells == header[1]:  # joined files repeat their header
+        # Joined files repeat their header, each with its byte order mark.
+        if (
+            number <= header[0]
+            or [str(c).lstrip("\ufeff") for c in cells[: len(keys)]] == as_written
+        ):
             continue
         if any(map(cell_text, cells[len(keys) :])):
             raise InputError(

@@ -114,7 +114,7 @@ class Row:
             if text.startswith("["):
                 try:
                     value = ast.literal_eval(text)
-                except (ValueError, SyntaxError, TypeError, RecursionError):
+                except (ValueError, SyntaxError, TypeError, OverflowError, RecursionError):
                     value = None
                 if not isinstance(value, list):
                     value = [item.strip(" '\"“”„") for item in text.strip("[]").split(",")]

@@ -66,7 +66,8 @@ class _FrozenLayers:
         return output
 
     def _look_up(self, plan: AttentionPlan) -> Tensor:
-        if len(self._tree) + plan.total > self._capacity:
+        # Only before a tree's first pass: later ones would compute all of it again, every time.
+        if plan.total == len(plan.paths) and len(self._tree) + plan.total > self._capacity:
             self._tree = PrefixTree(self._store)
         known, tokens = len(self._tree), np.asarray(plan.tokens)
         own_node = np.full(plan.total, -1)

@@ -14,6 +14,7 @@ from guessgym_train.tree.attention import KeyValueStore
 from guessgym_train.tree.trie import ROOT, Path, PrefixTree, Tokens, within_budget
 
 _LOGITS_PER_PASS = 384  # each is as wide as the vocabulary
+_REPLY_BUDGETS = 16  # a sampled token keeps only its keys and values, so many more fit
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,14 @@ class TreeSampler:
         draws = torch.rand(len(prompts), sampling.max_tokens) if sampling.temperature else None
         replies: list[Tokens] = [()] * len(prompts)
         distinct = sorted(rows_of)
-        for chunk in within_budget(distinct, self._token_budget):
+        reply_tokens = max(map(len, rows_of.values()), default=1) * sampling.max_tokens
+        most_prompts = max(_REPLY_BUDGETS * self._token_budget // reply_tokens, 1)
+        chunks = [
+            slice(start, min(start + most_prompts, run.stop))
+            for run in within_budget(distinct, self._token_budget)
+            for start in range(run.start, run.stop, most_prompts)
+        ]
+        for chunk in chunks:
             tree = PrefixTree(KeyValueStore())
             start = self._draft((), sampling.max_tokens) if sampling.restricted else ()
             waiting = [_Branch(rows_of[p], start, ROOT, p + start) for p in distinct[chunk]]

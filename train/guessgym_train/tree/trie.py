@@ -67,14 +67,16 @@ def shared_length(first: Tokens, second: Tokens) -> int:
 
 
 def within_budget(ordered: Sequence[Tokens], budget: int) -> Iterator[slice]:
-    """Cut sorted sequences into runs whose trees have at most `budget` nodes, where one fits."""
-    start, size = 0, 0
-    for index, tokens in enumerate(ordered):
-        added = len(tokens) - (shared_length(ordered[index - 1], tokens) if index else 0)
+    """Cut sorted sequences into runs of about `budget` nodes, beside the prefix that all share."""
+    if not ordered:
+        return
+    trunk = shared_length(ordered[0], ordered[-1])
+    start, size = 0, len(ordered[0]) - trunk
+    for index, tokens in enumerate(ordered[1:], 1):
+        shared = shared_length(ordered[index - 1], tokens)
+        size += len(tokens) - shared
         # A long prompt stays with its replies: a cut between them would compute it again.
-        if index > start and size + added > budget and len(tokens) - added < budget / 2:
+        if size > budget and shared - trunk < budget / 2:
             yield slice(start, index)
-            start, size, added = index, 0, len(tokens)
-        size += added
-    if ordered:
-        yield slice(start, len(ordered))
+            start, size = index, len(tokens) - trunk
+    yield slice(start, len(ordered))
