@@ -8,6 +8,8 @@ from peft.tuners.lora import Linear
 from torch import Tensor
 from torch.nn import functional
 
+_FEW_ROWS = range(2, 17)  # as in decoding; MKL is then up to twice as fast with the weight first
+
 
 def use_lean_lora(model: Any) -> None:
     for layer in model.modules():
@@ -23,11 +25,13 @@ def use_lean_lora(model: Any) -> None:
 
 def _forward(layer: Any, inputs: Tensor) -> Tensor:
     if layer.disable_adapters or layer.merged or len(layer.active_adapters) != 1:
-        output: Tensor = Linear.forward(layer, inputs)
-        return output
+        return Linear.forward(layer, inputs)
     [name] = layer.active_adapters
     base, rows = layer.base_layer, inputs.flatten(0, -2)
-    output = functional.linear(rows, base.weight, base.bias)
+    if len(rows) in _FEW_ROWS and rows.is_cpu and rows.dtype == torch.float32 and base.bias is None:
+        output = (base.weight @ rows.T).T.contiguous()
+    else:
+        output = functional.linear(rows, base.weight, base.bias)
     down = layer.lora_A[name].weight.to(output.dtype)
     up = layer.lora_B[name].weight.to(output.dtype)
     output.addmm_(functional.linear(rows.to(output.dtype), down) * layer.scaling[name], up.T)
