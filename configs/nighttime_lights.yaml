@@ -2,11 +2,10 @@
 env_id: NighttimeLights-v0
 env_args:
   accuracy_scale: log  # the relative scale is 0 for nearly every early guess
-max_completion_length: 24
-format_warmup_steps: 12
-max_steps: 40
-prompts_per_step: 6
+format_warmup_steps: 10
+max_steps: 80
+prompts_per_step: 12
 num_generations: 16
-learning_rate: 2.0e-3
+learning_rate: 3.0e-3
 max_eval_examples: 100
 eval_steps: 0

@@ -1,9 +1,7 @@
 """Estimate a country's GDP from features of its night-light image."""
 
 import math
-import random
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -45,6 +43,7 @@ class NighttimeLights(Task[NighttimeLightsConfig]):
     weights = {"accuracy": 1.0, "format": 0.2}
     success_metric = "accuracy"
     format_metric = "format"
+    answer_grid = [f"{lead}e{power}" for power in range(8, 14) for lead in (1, 2, 5)]
     instructions = (
         "Estimate a country's GDP in US$ from a satellite image of its lights at night "
         "(pixels run from 0 to 255). Reply as <answer>number</answer>."
@@ -72,9 +71,6 @@ class NighttimeLights(Task[NighttimeLightsConfig]):
         else:
             error = abs(amount - truth) / truth
         return f"{amount:.15g}", {"accuracy": max(0.0, 1 - error), "format": 1.0}
-
-    def blind_answers(self, example: Example, rng: random.Random) -> Sequence[str]:
-        return [f"{n} billion" for n in (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000)]
 
     def classical_baseline(self) -> tuple[str, list[str]]:
         train, held_out = self.examples("train"), self.examples("eval")

@@ -62,6 +62,7 @@ class Task(ABC, Generic[ConfigT]):
     answer_tag: str = "answer"
     instructions: str = ""
     candidates: Sequence[str] = ()
+    answer_grid: Sequence[str] = ()  # where the answer is a number: the values that training tries
     natural_leak_share: float = 0.0  # of examples that may name their answer and pass an audit
     set_aside: Sequence[Example] = ()  # kept out of train, but still audited for contradictions
     verifiers_id: str = ""  # as shown to users; by default the module's name with dashes
@@ -100,6 +101,11 @@ class Task(ABC, Generic[ConfigT]):
         """Arguments that a training run adds to the user's."""
         return {}
 
+    @property
+    def choices(self) -> Sequence[str]:
+        """The closed set of answers that training explores, if there is one."""
+        return self.candidates or self.answer_grid
+
     def examples(self, split: str) -> list[Example]:
         if split not in SPLITS:
             raise unknown("split", split, SPLITS)
@@ -124,11 +130,11 @@ class Task(ABC, Generic[ConfigT]):
 
     def blind_answers(self, example: Example, rng: random.Random) -> Sequence[str]:
         """Plausible answers chosen without the label, for the format warm-up and for chance."""
-        if not self.candidates:
+        if not self.choices:
             raise InputError(
                 f"{type(self).__name__} needs `candidates` or its own `blind_answers` method."
             )
-        return self.candidates
+        return self.choices
 
     def max_reward(self, example: Example) -> float:
         return sum(self.weights.values())

@@ -19,6 +19,7 @@ TextSource = Callable[[random.Random, int], str]
 _INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
 _PARTIAL_CREDIT = {0: 1.0, 1: 0.5, 2: 0.2}
 _ATTEMPTS = 200
+_LARGEST_GRID = 50
 
 
 class WordCountConfig(TaskConfig):
@@ -50,6 +51,8 @@ class WordCount(Task[WordCountConfig]):
 
     def load(self) -> tuple[list[Example], list[Example]]:
         count = self.config.num_examples
+        if len(self._lengths) <= _LARGEST_GRID:
+            self.answer_grid = [str(length) for length in self._lengths]
         train_source, eval_source = self._sources()
         held_out = self._draw("eval", max(count // 5, 20), eval_source, set())
         return self._draw("train", count, train_source, {e.text for e in held_out}), held_out
@@ -64,8 +67,11 @@ class WordCount(Task[WordCountConfig]):
         }
 
     def blind_answers(self, example: Example, rng: random.Random) -> Sequence[str]:
-        counts = range(self.config.min_words, self.config.max_words + 1)
-        return [str(count) for count in rng.sample(counts, min(len(counts), 50))]
+        return self.answer_grid or [str(n) for n in rng.sample(self._lengths, _LARGEST_GRID)]
+
+    @property
+    def _lengths(self) -> range:
+        return range(self.config.min_words, self.config.max_words + 1)
 
     def _sources(self) -> tuple[TextSource, TextSource]:
         config = self.config

@@ -44,12 +44,10 @@ class ChatCodec:
         return f"<think>{text}" if self._opens_reasoning else text
 
     def likely_replies(self, task: Task[Any]) -> list[Tokens]:
-        """The task's candidates as replies, or else a sample of its well-formed replies."""
+        """The task's choices as replies, or else a sample of its well-formed replies."""
         rng = random.Random(0)
         examples = (task.examples("train") or task.examples("eval"))[:20]
-        answers = task.candidates or sorted(
-            {a for e in examples for a in task.blind_answers(e, rng)}
-        )
+        answers = task.choices or sorted({a for e in examples for a in task.blind_answers(e, rng)})
         return [self.reply(task.reply(answer)) for answer in answers]
 
     def _render(self, messages: Messages) -> str:

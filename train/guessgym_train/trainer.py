@@ -72,7 +72,7 @@ class GuessTrainer(GRPOTrainer):
             self.optimizer_cls_and_kwargs = (Muon, settings)
         if config.scale_rewards == "success":
             self.scale_rewards = "none"
-        among_candidates = config.sample_candidates and len(self.task.candidates) > 1
+        among_candidates = config.sample_candidates and len(self.task.choices) > 1
         self.sampling = Sampling(
             self.max_completion_length,
             self.temperature,
@@ -97,6 +97,10 @@ class GuessTrainer(GRPOTrainer):
             text = self.policy.codec.text(reply)
             self._played[row, reply] = play(self.env, "train", self._indices[row], text)
         return self._played[row, reply]
+
+    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
+        if self.args.push_to_hub:  # else each checkpoint warns that an offline run has no URL
+            super().create_model_card(*args, **kwargs)
 
     def _send_telemetry(self) -> None:
         """TRL would report each run to the hub."""
@@ -136,7 +140,7 @@ class GuessTrainer(GRPOTrainer):
         if self._untried_replies:
             first = self.accelerator.process_index * len(replies)
             for rows in grouped(range(len(replies)), lambda n: (first + n) // self.num_generations):
-                if not any(played[row].metrics[self.task.success_metric] for row in rows):
+                if all(played[row].metrics[self.task.success_metric] < 1 for row in rows):
                     group = slice(rows[0], rows[-1] + 1)
                     replies[group] = diversified(replies[group], self._untried_replies)
         return [list(reply) for reply in replies], *extras

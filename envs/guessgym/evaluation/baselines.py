@@ -21,7 +21,7 @@ def baseline_rollouts(
         if len(answers) > _CHANCE_ANSWERS:
             answers = rng.sample(answers, _CHANCE_ANSWERS)
         # Equally many for each example, so that one with more options weighs no more.
-        count = len(answers) if task.candidates else _CHANCE_ANSWERS
+        count = len(answers) if task.choices else _CHANCE_ANSWERS
         for draw in range(count):
             reply = task.reply(answers[draw % len(answers)])
             result["chance"].append(play(env, "eval", index, reply))
