@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -25,6 +26,8 @@ os.environ.update(
     WANDB_DATA_DIR=_HOME.name,
     CUDA_VISIBLE_DEVICES="",
 )
+# A suite started in the background ignores Ctrl-C, and the commands it tests would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 
