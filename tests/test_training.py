@@ -167,6 +167,24 @@ def test_raising_a_multiplier_raises_its_share_of_the_update(quick, task_argumen
     assert high["brief"] / low["brief"] == pytest.approx(5.1 / 1.1, rel=1e-3)
 
 
+def test_a_numeric_task_samples_its_grid_and_explores_to_the_reward(quick):
+    env = gymnasium.make("WordCount-v0", min_words=5, max_words=12)
+    config = quick()
+    trainer = GuessTrainer(
+        make_policy(config, env, make_codec(config, env)), env, [0, 1, 2], config
+    )
+    trainer.model.train()
+    batch = trainer._generate_and_score_completions(
+        [trainer.train_dataset[n // 16] for n in range(48)]
+    )
+    assert {rollout.guess for rollout in trainer.rollouts} <= {str(n) for n in range(5, 13)}
+    best = batch["advantages"].view(3, 16).argmax(dim=1) + torch.arange(0, 48, 16)
+    task = env.unwrapped.task
+    assert [trainer.policy.codec.text(batch["completion_ids"][row]) for row in best] == [
+        task.gold_reply(example) for example in task.examples("train")[:3]
+    ]
+
+
 def test_a_wrapped_env_decides_what_is_learned(quick, task_arguments, trained_run):
     class PaysForZubr(gymnasium.Wrapper):
         def step(self, action):

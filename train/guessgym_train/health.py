@@ -35,7 +35,9 @@ class HealthCheck:
                 "Raise --format_warmup_steps, --num_generations or --temperature."
             )
         asked, sampled = {r.answer for r in recent}, {r.guess for r in recent} - {""}
-        if sampled and 2 * len(sampled) <= len(asked):
+        # Amounts are nearly all different, so without candidates only a constant answer is suspect.
+        too_few = len(asked) // 2 if self._task.candidates else min(len(asked) // 2, 1)
+        if 0 < len(sampled) <= too_few:
             self._warn_once(
                 "The policy has collapsed: it samples at most half as many distinct answers as it "
                 "is asked for. Lower --learning_rate, or raise --num_generations or --temperature."
