@@ -102,6 +102,9 @@ def test_candidates_can_be_left_out():
         (["Budvar", "Bud"], "a budding Bud on a budget", "a budding [brand] on a budget"),
         (["Primátor", "Platan", "Holba"], "a primary plate holds", "a primary plate holds"),
         (["Starobrno", "Zubr"], "a star, Zubr12", "a star, [brand]12"),
+        (["Holba", "Zubr"], '"Hoba", ZBUR and "Horse"', '"[brand]", [brand] and "Horse"'),
+        (["Svijany"], "Švjány.", "[brand]."),
+        (["Bernard", "Samson"], "Beard and salmon, BEER", "Beard and salmon, BEER"),
     ],
 )
 def test_masking(names, text, masked):

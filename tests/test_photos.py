@@ -158,6 +158,13 @@ def test_describe_keeps_paid_rows_and_continues(
     assert len({row["id"] for row in read_jsonl(tmp_path / "out.jsonl")}) == 6
 
 
+def test_a_reply_that_only_names_the_brand_is_asked_for_again(photos, tmp_path, server, cli):
+    server.respond = lambda request: LONG if request["temperature"] else "Kozell."
+    out = tmp_path / "out.jsonl"
+    assert cli("describe", "--images-dir", photos, "--out", out, "-b", server.url)[0] == 0
+    assert ["goat" in row["description"] for row in read_jsonl(out)] == [True] * 6
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 @pytest.mark.parametrize("script", ["build_image_ocr_dataset", "generate_description_levels"])
 def test_a_killed_script_continues_without_paying_twice(

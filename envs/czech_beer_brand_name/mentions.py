@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable
+from difflib import get_close_matches
 from functools import lru_cache
 
 from guessgym.labels import fold
 
 MASK = "[brand]"
 _RARELY_ORDINARY = 7  # letters; a shorter word of a name counts alone only when capitalised
+_MISREAD_LIKENESS = 0.75  # ZBUR for Zubr
+_LONG_WORD = re.compile(r"[^\W\d_]{4,}")
 _ADJECTIVE = "y|a|e|o|i|eho|emu|em|ym|ych|ymi|ou"
 _ENDINGS = (
     f"{_ADJECTIVE}|u|um|am|im|ach|ich|ech|ami|emi|ove|ovi|uv|(?:ov|ovsk|sk|k)(?:{_ADJECTIVE})"
@@ -34,15 +37,29 @@ def find_mentions(text: str, names: Iterable[str]) -> list[tuple[int, int]]:
 
 
 def mask(text: str, names: Iterable[str]) -> tuple[str, int]:
-    """The text with each mention masked, and their number."""
-    spans = find_mentions(text, names)
-    for start, end in reversed(spans):
-        text = text[:start] + MASK + text[end:]
-    return text, len(spans)
+    """The text with each mention masked, misread ones too, and their number."""
+    names, count = list(names), 0
+    for find in (find_mentions, _find_misreadings):
+        for start, end in reversed(find(text, names)):
+            text, count = text[:start] + MASK + text[end:], count + 1
+    return text, count
 
 
 def says_something(masked: str) -> bool:
     return any(char.isalnum() for char in masked.replace(MASK, ""))
+
+
+def _find_misreadings(text: str, names: Iterable[str]) -> list[tuple[int, int]]:
+    """Near misses of a name, only among words read off the label: quoted, in capitals or alone."""
+    targets = {word for name in names for word in _LONG_WORD.findall(fold(name))} - _GENERIC
+    alone = len(text.split()) == 1 and MASK not in text
+    return [
+        word.span()
+        for word in _LONG_WORD.finditer(text)
+        if (alone or word[0].isupper() or text.endswith(('"', "“", "„"), 0, word.start()))
+        and fold(word[0]) not in _GENERIC
+        and get_close_matches(fold(word[0]), targets, 1, _MISREAD_LIKENESS)
+    ]
 
 
 @lru_cache(maxsize=1024)

@@ -15,6 +15,8 @@ from guessgym.errors import InputError
 from guessgym.files import Journal, json_line, sole_writer, write_atomically
 from guessgym.terminal import progress_bar
 
+_TEMPERATURES = (0.0, 0.7, 0.7)  # asked greedily again, a model would give the same reply
+
 
 def describe_all(
     photos: list[Photo], out: Path, chat: Chat, max_tokens: int, masking: bool, outcome: Outcome
@@ -39,9 +41,7 @@ def describe_all(
             try:
                 if not photo.brand:
                     raise InputError(f"{photo.path}: its name gives no brand. Use --labels-jsonl.")
-                text = masked(await describe_photo(chat, photo.path, max_tokens), photo.brand)
-                if not says_something(text):
-                    raise CallError("the model only named the brand")
+                text = await _masked_description(chat, photo, max_tokens, masked)
             except ServiceError:
                 raise
             except InputError as error:
@@ -62,6 +62,14 @@ def describe_all(
                 _relabel(row, photos[order[photo_key(row)]], masked)
         if rows != journal.read():
             write_atomically(out, "".join(map(json_line, rows)))
+
+
+async def _masked_description(chat: Chat, photo: Photo, max_tokens: int, masked: Masker) -> str:
+    for temperature in _TEMPERATURES:
+        text = masked(await describe_photo(chat, photo.path, max_tokens, temperature), photo.brand)
+        if says_something(text):
+            return text
+    raise CallError("the model only named the brand")
 
 
 def _relabel(row: dict[str, Any], photo: Photo, masked: Masker) -> None:

@@ -47,10 +47,12 @@ def data_url(path: Path) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
-async def describe_photo(chat: Chat, path: Path, max_tokens: int) -> str:
+async def describe_photo(chat: Chat, path: Path, max_tokens: int, temperature: float = 0.0) -> str:
     image = {"type": "image_url", "image_url": {"url": await asyncio.to_thread(data_url, path)}}
     content = [{"type": "text", "text": _REQUEST}, image]
-    return plain_text(await chat.complete([{"role": "user", "content": content}], max_tokens, 0.0))
+    return plain_text(
+        await chat.complete([{"role": "user", "content": content}], max_tokens, temperature)
+    )
 
 
 def plain_text(completion: Completion) -> str:
