@@ -243,10 +243,10 @@ def main() -> None:
     parser.add_argument("--model", default=TrainConfig.model_name_or_path)
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--spam-data", help="data_path of the spam task; by default the hub")
-    parser.add_argument("--steps", type=int, default=3, help="timed steps of each case")
+    parser.add_argument("--steps", type=int, default=5, help="timed steps of each case")
     parser.add_argument("--warmup-steps", type=int, default=20, help="of the format warm-up")
     parser.add_argument(
-        "--micro-batch", type=int, default=8, choices=[1, 2, 4, 8, 16, 32], help="stock TRL's"
+        "--micro-batch", type=int, default=4, choices=[1, 2, 4, 8, 16, 32], help="stock TRL's"
     )
     parser.add_argument("--no-stock", dest="stock", action="store_false", help="skip the slow half")
     args = parser.parse_args()

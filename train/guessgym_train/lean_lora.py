@@ -8,7 +8,10 @@ from peft.tuners.lora import Linear
 from torch import Tensor
 from torch.nn import functional
 
-_FEW_ROWS = range(2, 17)  # as in decoding; MKL is then up to twice as fast with the weight first
+from guessgym_train.hardware import processor_name
+
+# For so few rows, as in decoding, MKL is up to twice as fast with the weight first.
+_FEW_ROWS = range(4, 33) if "Intel" in processor_name() else range(2, 17)
 
 
 def use_lean_lora(model: Any) -> None:
