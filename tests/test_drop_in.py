@@ -12,6 +12,7 @@ import trl
 import comparison
 from comparison import assert_same_training, build, outcome
 from guessgym_train import GRPOTrainer
+from guessgym_train.grpo.tree.llama import LlamaPass
 from samples import ROOT, torchrun
 from tiny import FAMILIES, save_tiny_model
 
@@ -84,17 +85,17 @@ def test_micro_batches_do_not_change_what_is_computed(llama, tmp_path):
     assert computed(4) == computed(16) and sum(computed(4)) < 16 * 70 / 2
 
 
-def test_the_update_reuses_the_products_of_sampling(llama, tmp_path, monkeypatch):
-    from guessgym_train.grpo.tree import products
+def test_the_update_runs_no_layer_forward_again(llama, tmp_path, monkeypatch):
+    products, while_sampling = LlamaPass.products, []
 
-    multiply, with_gradient = products._multiply, []
-    monkeypatch.setattr(
-        products,
-        "_multiply",
-        lambda *arguments: with_gradient.append(torch.is_grad_enabled()) or multiply(*arguments),
-    )
-    build(GRPOTrainer, llama, tmp_path, max_steps=1).train()
-    assert with_gradient and not any(with_gradient)
+    def watched(*arguments):
+        while_sampling.append(torch.is_inference_mode_enabled())
+        return products(*arguments)
+
+    trainer = build(GRPOTrainer, llama, tmp_path)
+    monkeypatch.setattr(LlamaPass, "products", watched)
+    trainer.train()
+    assert while_sampling and all(while_sampling)
 
 
 @pytest.mark.parametrize(

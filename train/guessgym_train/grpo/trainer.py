@@ -11,8 +11,9 @@ import trl
 from torch import Tensor
 
 from guessgym_train.grpo.obstacles import find_obstacle
+from guessgym_train.grpo.tree.drafts import RecentReplies
 from guessgym_train.grpo.tree.logprobs import Pair, token_scores
-from guessgym_train.grpo.tree.products import TreeMemory
+from guessgym_train.grpo.tree.memory import Tape, TreeMemory
 from guessgym_train.grpo.tree.sampler import Sampling, TreeSampler
 from guessgym_train.grpo.tree.support import enable_tree
 from guessgym_train.grpo.tree.trie import Tokens
@@ -36,6 +37,7 @@ class GRPOTrainer(trl.GRPOTrainer):
         super().__init__(*args, **kwargs)
         self.tree_obstacle = self._choose_path()
         self._sampled: tuple[int, TreeMemory] | None = None
+        self._tape, self._drafts = Tape(), RecentReplies()
         self._window: Window | None = None
         self._micro_step: int | None = None  # within the optimizer step, while one runs
         self._micro_steps_done = 0
@@ -51,11 +53,11 @@ class GRPOTrainer(trl.GRPOTrainer):
             warnings.warn(f"Not sharing prefixes, since {reason}. Using TRL's path.", stacklevel=3)
         return reason
 
-    def _memory(self) -> TreeMemory:
+    def _memory(self, row_tokens: int = 0) -> TreeMemory:
         if self._sampled is None or self._sampled[0] != self.state.global_step:
-            # Checkpointing asks for less memory, and could not look products up in its second run.
-            keep = self.model.training and not self.model.is_activation_checkpointing
-            self._sampled = self.state.global_step, TreeMemory(keep_products=keep)
+            self._tape.rewind(self._budget(row_tokens))
+            tape = self._tape if self.model.training else None
+            self._sampled = self.state.global_step, TreeMemory(tape)
         return self._sampled[1]
 
     def _sampling(self) -> Sampling:
@@ -67,9 +69,12 @@ class GRPOTrainer(trl.GRPOTrainer):
         if self.tree_obstacle:
             return super()._generate_single_turn(prompt_ids, *args, **kwargs)
         width = max(map(len, prompt_ids)) + self.max_completion_length
-        sampler = TreeSampler(self.model, self.eos_token_ids, self._budget(width))
+        sampler = TreeSampler(self.model, self.eos_token_ids, self._budget(width), self._drafts)
+        prompts = list(map(tuple, prompt_ids))
         with self.accelerator.autocast():
-            replies = sampler.sample(list(map(tuple, prompt_ids)), self._sampling(), self._memory())
+            replies = sampler.sample(prompts, self._sampling(), self._memory(width))
+        # Copies within a group were never a second chance to guess right.
+        self._drafts.learn([reply for _, reply in sorted({*zip(prompts, replies, strict=True)})])
         return list(map(list, replies)), None, None
 
     def training_step(self, *args: Any, **kwargs: Any) -> Any:
@@ -126,7 +131,6 @@ class GRPOTrainer(trl.GRPOTrainer):
         if self._window and self._micro_step is not None:
             return self._window.take()
         batches, memory = self._with_later_micro_batches(batch), self._memory()
-        memory.end_sampling()
         self._sampled = None
         # The backward pass comes with the last micro-batch, and DDP decides in the forward one.
         if len(batches) > 1 and isinstance(model, torch.nn.parallel.DistributedDataParallel):

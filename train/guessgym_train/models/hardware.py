@@ -12,6 +12,7 @@ import torch
 
 from guessgym.errors import InputError, warn
 from guessgym_train.grpo.tree.attention import tree_attention
+from guessgym_train.grpo.tree.fusing import has_native_bf16
 from guessgym_train.grpo.tree.trie import PrefixTree
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -49,11 +50,7 @@ def _trial(device: torch.device) -> torch.Tensor:
 
 def best_dtype(device: torch.device) -> torch.dtype:
     """bf16 only where the hardware multiplies it; emulated, it is several times slower."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+    return torch.bfloat16 if has_native_bf16(device) else torch.float32
 
 
 def tune_process(threads: int | None = None) -> None:

@@ -11,8 +11,9 @@ from transformers import GenerationConfig
 from guessgym.episode import Answer, Episode, Player, Reply, openings
 from guessgym.errors import InputError, warn
 from guessgym.game import Case, Game
+from guessgym_train.grpo.tree.drafts import KnownReplies
 from guessgym_train.grpo.tree.logprobs import Pair, token_scores
-from guessgym_train.grpo.tree.products import TreeMemory
+from guessgym_train.grpo.tree.memory import TreeMemory
 from guessgym_train.grpo.tree.sampler import Sampling, TreeSampler
 from guessgym_train.grpo.tree.support import enable_tree
 from guessgym_train.grpo.tree.trie import Tokens, within_budget
@@ -65,7 +66,8 @@ class Policy:
         self.tree_obstacle, self.on_tree = tree_obstacle, tree_obstacle is None
         self.stop_tokens = codec.stop_tokens(model.generation_config.eos_token_id)
         self.context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-        self._sampler = TreeSampler(model, self.stop_tokens, token_budget, likely)
+        self._likely = KnownReplies(likely)
+        self._sampler = TreeSampler(model, self.stop_tokens, token_budget, self._likely)
 
     def player(
         self,
@@ -145,7 +147,7 @@ class Policy:
         )
 
         def allowed(row: int, tokens: Tensor) -> list[int]:
-            return self._sampler.followers(tuple(tokens[width:].tolist())) or config.eos_token_id
+            return self._likely.followers(tuple(tokens[width:].tolist())) or config.eos_token_id
 
         output = self.model.generate(
             **inputs.to(self.model.device),

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
+from guessgym_train.grpo.tree.memory import TreeMemory
 from guessgym_train.grpo.tree.plan import Path
-from guessgym_train.grpo.tree.products import TreeMemory
 from guessgym_train.grpo.tree.trie import ROOT, Tokens, shared_length
 from guessgym_train.models.policy import Policy
 

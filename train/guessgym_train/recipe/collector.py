@@ -11,7 +11,7 @@ from guessgym.episode import Episode, play
 from guessgym.game import Case, Game
 from guessgym.rollouts import Rollout, record
 from guessgym_train.grpo.tree.logprobs import Pair
-from guessgym_train.grpo.tree.products import TreeMemory
+from guessgym_train.grpo.tree.memory import TreeMemory
 from guessgym_train.grpo.tree.sampler import Sampling
 from guessgym_train.grpo.tree.trie import Tokens
 from guessgym_train.models.policy import Policy

@@ -25,9 +25,8 @@ def tree_attention(
     _batch, heads, length, width = query.shape
     key_heads, widths = key.shape[1], [width, value.shape[-1]]
     repeats, scale = heads // key_heads, scaling or width**-0.5
-    pairs = torch.cat([key[0].transpose(0, 1), value[0].transpose(0, 1)], dim=-1)
-    if plan.store is not None:
-        pairs = plan.store.extend(module, pairs, plan.total)
+    new = [each.squeeze(0).transpose(0, 1) for each in (key, value)]
+    pairs = plan.store.extend(module, new, plan.total) if plan.store else torch.cat(new, dim=-1)
     outputs = []
     if plan.chain:
         own = pairs.index_select(0, plan.chain_keys).transpose(0, 1)[None]
@@ -55,6 +54,14 @@ def tree_attention(
         output = output.unflatten(2, (repeats, -1)).permute(0, 3, 1, 2, 4)
         outputs.append(output.reshape(1, -1, heads, widths[1])[:, : length - plan.chain])
     return torch.cat(outputs, dim=1) if len(outputs) > 1 else outputs[0], None
+
+
+def window_of(module: Any) -> int | None:
+    """How far back an attention module sees, by its model's configuration."""
+    settings = vars(module.config)
+    kinds = settings.get("layer_types")
+    slides = not kinds or kinds[module.layer_idx] == "sliding_attention"
+    return settings.get("sliding_window") if slides else None
 
 
 def _attend(

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from guessgym_train.grpo.tree.plan import AttentionPlan, KeyValueStore
+from guessgym_train.grpo.tree.plan import AttentionPlan, NodeStore
 from guessgym_train.grpo.tree.support import decoder_layers
 from guessgym_train.grpo.tree.trie import PrefixTree
 
@@ -44,7 +44,7 @@ class _FrozenLayers:
         numbers = 2 * len(layers) * key_heads * width + config.hidden_size
         self._capacity = int(megabytes * 2**20 / (numbers * backbone.dtype.itemsize))
         self._backbone, self._depth = backbone, len(layers)
-        self._store = KeyValueStore(self._capacity)
+        self._store = NodeStore(self._capacity)
         self._tree = PrefixTree(self._store)
         self._outputs = torch.empty(0)
         for depth, layer in enumerate(layers):
@@ -58,7 +58,7 @@ class _FrozenLayers:
             return self._look_up(plan) if depth == 0 else hidden
         output = compute(hidden, *args, **kwargs)
         if plan is not None and depth == self._depth - 1:
-            self._outputs = self._store.extend(self, output[0], plan.total)
+            self._outputs = self._store.extend(self, [output[0]], plan.total)
             raise _LastFrozenLayerDone
         return output
 

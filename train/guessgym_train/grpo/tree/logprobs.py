@@ -9,7 +9,8 @@ from accelerate.utils import extract_model_from_parallel
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from guessgym_train.grpo.tree.products import TreeMemory
+from guessgym_train.grpo.tree.memory import TreeMemory
+from guessgym_train.grpo.tree.softmax import TokenScores
 from guessgym_train.grpo.tree.trie import PrefixTree, Tokens, within_budget
 
 Pair = tuple[Tokens, Tokens]  # a prompt and a reply
@@ -31,14 +32,17 @@ def token_scores(
     device = next(model.parameters()).device
     # With nothing to score the model still runs, as other processes wait for its gradients.
     distinct = sorted({pair for pair in pairs if pair[1]}) or [((0,), (0,))]
-    chunks = list(within_budget([prompt + reply[:-1] for prompt, reply in distinct], token_budget))
+    sequences = [prompt + reply[:-1] for prompt, reply in distinct]
+    chunks, bare = list(within_budget(sequences, token_budget)), extract_model_from_parallel(model)
+    if memory:
+        for chunk in chunks:
+            memory.complete(bare, sequences[chunk])
     results = []
     for chunk in chunks:
         arguments = (distinct[chunk], device, temperature, entropy_gradient, memory)
         if chunk is chunks[-1] or not torch.is_grad_enabled():
             results.append(_score(model, *arguments))
         else:  # DDP allows one forward pass for each backward pass
-            bare = extract_model_from_parallel(model)
             results.append(checkpoint(_score, bare, *arguments, use_reentrant=False))
     ends = np.cumsum([len(reply) for _, reply in distinct]).tolist()
     spans = {pair: range(end - len(pair[1]), end) for pair, end in zip(distinct, ends, strict=True)}
@@ -64,16 +68,10 @@ def _score(
     nodes, inverse = np.unique(np.concatenate(predictors), return_inverse=True)
     inputs = tree.inputs(nodes.tolist(), device)
     if memory is not None:
-        inputs["attention_plan"].multiply = memory.recall(tree, device)
-    logits = model(**inputs).logits.squeeze(0).float()
-    logprobs = (logits if temperature == 1 else logits / temperature).log_softmax(dim=-1)
-    del logits
-    with (
-        torch.set_grad_enabled(entropy_gradient and torch.is_grad_enabled()),
-        torch.autocast(device.type, enabled=False),
-    ):
-        entropy = torch.cat([-(part.exp() * part).sum(dim=-1) for part in logprobs.split(16)])
+        inputs["attention_plan"].recall = memory.recall(tree, device)
+    logits = model(**inputs).logits.squeeze(0)
     rows = torch.from_numpy(inverse).to(device)
     targets = torch.tensor([token for _, reply in pairs for token in reply], device=device)
-    chosen = logprobs.flatten().index_select(0, rows * logprobs.shape[1] + targets)
-    return torch.stack([chosen, entropy[rows]])
+    with torch.autocast(device.type, enabled=False):
+        scores: Tensor = TokenScores.apply(logits, rows, targets, temperature, entropy_gradient)
+    return scores

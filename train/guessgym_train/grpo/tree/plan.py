@@ -5,7 +5,7 @@ blocks, and each block gathers only the keys that it can see, so cost is linear 
 A long unbranched start is plain causal attention, which needs no mask at all.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -21,25 +21,27 @@ _MIN_TRAINING_BLOCK = 32
 _KEY_COPY_COST = 6  # in queries that attend to the key
 
 
-class KeyValueStore:
-    """Each layer's keys and values for all nodes so far, in buffers that grow by doubling."""
+class NodeStore:
+    """For each layer a row for every node so far, in buffers that grow by doubling."""
 
     def __init__(self, capacity: int = 0) -> None:
         self._capacity = capacity
         self._buffers: dict[object, Tensor] = {}
 
-    def extend(self, layer: object, new: Tensor, total: int) -> Tensor:
+    def extend(self, layer: object, parts: Sequence[Tensor], total: int) -> Tensor:
+        """All `total` rows, of which the last are now `parts`, side by side."""
+        new, buffer = parts[0], self._buffers.get(layer)
         known = total - len(new)
-        buffer = self._buffers.get(layer)
         if buffer is None or len(buffer) < total:
             # A CPU's pages cost nothing until they are written, so there it need not grow.
             size = self._capacity if new.is_cpu else min(2 * total, self._capacity)
-            grown = new.new_empty(size if total <= size else 2 * total, *new.shape[1:])
+            shape = *new.shape[1:-1], sum(part.shape[-1] for part in parts)
+            grown = new.new_empty(size if total <= size else 2 * total, *shape)
             if buffer is not None:
                 grown[:known] = buffer[:known]
             buffer = self._buffers[layer] = grown
-        buffer[known:total] = new
-        return buffer
+        torch.cat(list(parts), dim=-1, out=buffer[known:total])
+        return buffer[:total]
 
 
 class AttentionPlan:
@@ -49,12 +51,15 @@ class AttentionPlan:
         self,
         paths: Sequence[Path],
         tokens: Sequence[int],
-        store: KeyValueStore | None,
+        store: NodeStore | None,
         device: torch.device,
     ) -> None:
         """`paths` lead to the nodes of this pass, and `tokens` are those of the whole tree."""
         self.paths, self.tokens, self.store, self.total = paths, tokens, store, len(tokens)
-        self.multiply: Callable[[Any, Tensor], Tensor] | None = None  # see products.py
+        # For the layers of fusing.py: where to record, what to look up, and the nodes' angles.
+        self.tape: Any = None
+        self.recall: Any = None
+        self.rotation: tuple[Tensor, Tensor] | None = None
         continues = [len(b) > 1 and b[-2] == a[-1] for a, b in pairwise(paths)] + [False]
         chain = continues.index(False) + 1
         self.chain = chain if chain >= max(_MIN_CHAIN, len(paths[0])) else 0

@@ -1,16 +1,18 @@
 """Exact sampling on a prefix tree: replies share every node until they differ."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import islice, takewhile
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import LogitsProcessorList, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
+from guessgym_train.grpo.tree.drafts import KnownReplies, RecentReplies
+from guessgym_train.grpo.tree.memory import TreeMemory
 from guessgym_train.grpo.tree.plan import Path
-from guessgym_train.grpo.tree.products import TreeMemory
 from guessgym_train.grpo.tree.trie import ROOT, Tokens, within_budget
 
 _LOGITS_PER_PASS = 384  # each is as wide as the vocabulary
@@ -27,7 +29,7 @@ class Sampling:
     top_k: int = 0
     top_p: float = 1.0
     min_p: float | None = None
-    restricted: bool = False  # draw only among the sampler's likely replies
+    restricted: bool = False  # draw only among the sampler's known replies
 
     def filters(self) -> LogitsProcessorList:
         filters = LogitsProcessorList()
@@ -51,11 +53,10 @@ class _Branch:
 
 
 class TreeSampler:
-    """Samples replies, computing ahead along `likely_replies`.
+    """Samples replies, computing the tokens that `drafts` expects in the same pass.
 
-    Where only one likely reply fits, its next tokens are computed in the same pass. Every token
-    is still drawn from the model's own distribution: a wrong guess only wastes that work.
-    Restricted sampling takes those tokens as given, and runs the model only where replies fork.
+    Every token is still drawn from the model's own distribution: a wrong draft only wastes that
+    work. Restricted sampling takes known replies as given, and runs the model only at their forks.
     """
 
     def __init__(
@@ -63,13 +64,10 @@ class TreeSampler:
         model: Any,
         stop_tokens: Collection[int],
         token_budget: int,
-        likely_replies: Iterable[Tokens] = (),
+        drafts: KnownReplies | RecentReplies,
     ) -> None:
         self._model, self._stop_tokens, self._token_budget = model, set(stop_tokens), token_budget
-        self._followers: dict[Tokens, set[int]] = defaultdict(set)
-        for reply in likely_replies:
-            for length, token in enumerate(reply):
-                self._followers[reply[:length]].add(token)
+        self._drafts = drafts
 
     @torch.inference_mode()
     def sample(
@@ -127,16 +125,16 @@ class TreeSampler:
             branch = ready.pop()
             node = int(branch.path[-1])
             scores, allowed = logits[slots[node]], None
-            if sampling.restricted:
-                allowed = self.followers(branch.reply)
+            if sampling.restricted and isinstance(self._drafts, KnownReplies):
+                allowed = self._drafts.followers(branch.reply)
                 scores = scores[allowed]
             for choice, rows in _choose(
                 scores, branch, sampling.temperature, filters, draws
             ).items():
                 token = allowed[choice] if allowed else choice
                 reply = (*branch.reply, token)
-                while allowed and len(forced := self._followers.get(reply, ())) == 1:
-                    reply = (*reply, *forced)
+                if allowed:
+                    reply += tuple(self._drafts.draft(reply))
                 if reply[-1] in self._stop_tokens or len(reply) >= sampling.max_tokens:
                     for row in rows:
                         replies[row] = reply[: sampling.max_tokens]
@@ -146,18 +144,12 @@ class TreeSampler:
                     waiting.append(_Branch(rows, reply, branch.path, reply[len(branch.reply) :]))
         return sorted(waiting, key=lambda branch: branch.path.tobytes())  # relatives side by side
 
-    def followers(self, reply: Tokens) -> list[int]:
-        """The tokens with which likely replies go on."""
-        return sorted(self._followers.get(reply, ()))
-
     def _draft(self, reply: Tokens, max_tokens: int) -> Tokens:
-        ahead = reply
-        while len(ahead) < max_tokens - 1 and len(tokens := self._followers.get(ahead, set())) == 1:
-            [token] = tokens
-            if token in self._stop_tokens:
-                break
-            ahead = (*ahead, token)
-        return ahead[len(reply) :]
+        """A reply's last token is never computed."""
+        going_on = takewhile(
+            lambda token: token not in self._stop_tokens, self._drafts.draft(reply)
+        )
+        return tuple(islice(going_on, max_tokens - 1 - len(reply)))
 
 
 def _choose(

@@ -1,14 +1,12 @@
 """Fitting a model to run on prefix trees, where that is exact. Its other passes stay the same."""
 
-from types import MethodType
 from typing import Any
 
 import torch
 from transformers import AttentionInterface
 
-from guessgym_train.grpo.tree import products
-from guessgym_train.grpo.tree.attention import tree_attention
-from guessgym_train.grpo.tree.lean_lora import use_lean_lora
+from guessgym_train.grpo.tree.attention import tree_attention, window_of
+from guessgym_train.grpo.tree.fusing import fuse
 from guessgym_train.grpo.tree.trie import PrefixTree
 
 _IMPLEMENTATION = "prefix_tree"
@@ -27,14 +25,13 @@ def enable_tree(model: Any) -> str | None:
     if kinds - {"full_attention", "sliding_attention"} or getattr(model, "_is_stateful", False):
         return "the model has recurrent or chunked layers"
     for layer in decoder_layers(model):
-        if _start_layer not in layer._forward_pre_hooks.values():
-            layer.register_forward_pre_hook(_start_layer, with_kwargs=True)
-            layer.register_forward_hook(_end_layer, always_call=True)
-            # On the attention itself, as checkpointing runs a layer again without its hooks.
-            for module in layer.children():
-                if "Attention" in type(module).__name__ and hasattr(module, "config"):
-                    module.register_forward_pre_hook(_start_attention, with_kwargs=True)
-                    module.register_forward_hook(_end_attention, always_call=True)
+        fuse(layer)
+        # On the attention itself, as checkpointing runs a layer again without its hooks.
+        for module in layer.children():
+            attends = "Attention" in type(module).__name__ and hasattr(module, "config")
+            if attends and _start_attention not in module._forward_pre_hooks.values():
+                module.register_forward_pre_hook(_start_attention, with_kwargs=True)
+                module.register_forward_hook(_end_attention, always_call=True)
     training = model.training
     try:
         if not _branches_are_independent(model.eval()):
@@ -43,21 +40,7 @@ def enable_tree(model: Any) -> str | None:
         return f"the model's attention does not run on a tree ({type(error).__name__})"
     finally:
         model.train(training)
-    for layer in decoder_layers(model):
-        for name, module in layer.named_modules():
-            own_forward = "forward" in vars(module)
-            if type(module) is torch.nn.Linear and "lora_" not in name and not own_forward:
-                module.forward = MethodType(products.linear_forward, module)  # type: ignore[method-assign]
-    use_lean_lora(model)
     return None
-
-
-def _start_layer(layer: Any, args: Any, kwargs: dict[str, Any]) -> None:
-    products.running.multiply = getattr(kwargs.get("attention_plan"), "multiply", None)
-
-
-def _end_layer(*_: Any) -> None:
-    products.running.multiply = None
 
 
 def _start_attention(module: Any, args: Any, kwargs: dict[str, Any]) -> None:
@@ -73,11 +56,7 @@ def _end_attention(module: Any, *_: Any) -> None:
 
 def _checked_attention(module: Any, *args: Any, **kwargs: Any) -> Any:
     """Refuses what the short trial at start-up could not notice."""
-    config = module.config
-    kinds = getattr(config, "layer_types", None)
-    slides = not kinds or kinds[module.layer_idx] == "sliding_attention"
-    window = getattr(config, "sliding_window", None) if slides else None
-    if kwargs.get("sliding_window") != window or kwargs.get("s_aux") is not None:
+    if kwargs.get("sliding_window") != window_of(module) or kwargs.get("s_aux") is not None:
         raise ValueError("attention has a window or sinks that it does not hand over")
     return tree_attention(module, *args, **kwargs)
 

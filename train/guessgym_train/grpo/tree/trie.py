@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from guessgym_train.grpo.tree.plan import AttentionPlan, KeyValueStore, Path
+from guessgym_train.grpo.tree.plan import AttentionPlan, NodeStore, Path
 
 Tokens = tuple[int, ...]
 ROOT: Path = np.empty(0, dtype=np.int32)
@@ -15,7 +15,7 @@ ROOT: Path = np.empty(0, dtype=np.int32)
 class PrefixTree:
     """A growing trie. `inputs` hands the nodes added since its last call to a model."""
 
-    def __init__(self, store: KeyValueStore | None = None) -> None:
+    def __init__(self, store: NodeStore | None = None) -> None:
         """With a `store`, later passes attend to the nodes of earlier ones."""
         self._children: dict[tuple[int, int], int] = {}
         self._tokens: list[int] = []
@@ -52,12 +52,12 @@ class PrefixTree:
         self._tokens.append(self._tokens[path[-1]])
         return len(self) - 1
 
-    def nodes_in(self, other: "PrefixTree") -> list[int | None]:
+    def nodes_in(self, other: "PrefixTree") -> list[int]:
         """For each node, the one of `other` that ends the same tokens."""
-        same: dict[int, Any] = {-1: -1}
+        same = {-1: -1}
         for (parent, token), node in self._children.items():
-            same[node] = other.child(same[parent], token)
-        return [same.get(node) for node in range(len(self))]
+            same[node] = other._children[same[parent], token]
+        return [same[node] for node in range(len(self))]
 
     def inputs(self, logits_at: Sequence[int], device: torch.device) -> dict[str, Any]:
         """Model arguments for the new nodes, with the output head applied only at `logits_at`."""
@@ -68,7 +68,7 @@ class PrefixTree:
             "position_ids": torch.tensor([[len(path) - 1 for path in paths]], device=device),
             # Any 4D mask stops transformers from building a quadratic one of its own.
             "attention_mask": torch.ones(1, 1, 1, 1, dtype=torch.bool, device=device),
-            "logits_to_keep": torch.tensor(logits_at, device=device) - first,
+            "logits_to_keep": torch.tensor(logits_at, dtype=torch.int64, device=device) - first,
             "use_cache": False,
             "attention_plan": AttentionPlan(paths, self._tokens, self.store, device),
         }

@@ -1,0 +1,53 @@
+"""From logits to the log-probabilities of chosen tokens and the entropy, with their gradient."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class TokenScores(torch.autograd.Function):
+    """A few rows at a time: rows as wide as the vocabulary then stay in the processor's cache."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        logits: Tensor,
+        rows: Tensor,
+        targets: Tensor,
+        temperature: float,
+        entropy_gradient: bool,
+    ) -> Tensor:
+        shifts, entropies = [], []
+        for part in logits.split(_rows_at_once(logits)):
+            logprobs = _tempered(part, temperature).log_softmax(dim=-1)
+            shifts.append(logprobs.amax(dim=-1) - part.amax(dim=-1).float() / temperature)
+            entropies.append(-logprobs.exp().mul_(logprobs).sum(dim=-1))
+        shift, entropy = torch.cat(shifts), torch.cat(entropies)
+        ctx.save_for_backward(logits, rows, targets, entropy if entropy_gradient else None)
+        ctx.temperature = temperature
+        chosen = _tempered(logits[rows, targets], temperature) + shift[rows]
+        return torch.stack([chosen, entropy[rows]])
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        logits, rows, targets, entropy = ctx.saved_tensors
+        each = gradients[0] / ctx.temperature
+        for_logprob, for_entropy = each.new_zeros(2, len(logits)).index_add_(1, rows, each)
+        result, size = torch.empty_like(logits, dtype=torch.float32), _rows_at_once(logits)
+        for start in range(0, len(logits), size):
+            part = slice(start, start + size)
+            tempered, pull = _tempered(logits[part], ctx.temperature), for_logprob[part, None]
+            if entropy is not None:
+                surprise = tempered.log_softmax(dim=-1).add_(entropy[part, None])
+                pull = pull + for_entropy[part, None] * surprise
+            torch.mul(tempered.softmax(dim=-1), -pull, out=result[part])
+        return result.index_put_((rows, targets), each[0], accumulate=True), *[None] * 4
+
+
+def _tempered(logits: Tensor, temperature: float) -> Tensor:
+    return logits.float() if temperature == 1 else logits.float() / temperature
+
+
+def _rows_at_once(logits: Tensor) -> int:
+    return 8 if logits.is_cpu else 256
