@@ -21,10 +21,10 @@ os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 
 import gymnasium
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 from transformers import PrinterCallback, TrainerCallback
 
 from benchmark_cases import PROMPTS, Workload, make_trainer, save_adapter
+from benchmark_profile import PARTS, StepProfile
 from guessgym.terminal import note, print_table
 from guessgym_train import TrainConfig
 from guessgym_train.models import hardware, loading
@@ -55,17 +55,13 @@ def measure(work: Workload) -> dict[str, float]:
             note(f"Encoding a photo, once: {(time.perf_counter() - started) / len(cases):.2f} s")
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(timer := StepTimer())
+        if not work.stock:
+            trainer.add_callback(profile := StepProfile(trainer))
         trainer.train()
-        result = {
-            "seconds": statistics.median(timer.seconds),
-            "megabytes": hardware.peak_memory_mb(),
-        }
-        # In a step of its own, since counting is slow. It fails under checkpointing.
-        if not work.stock and not work.trl_defaults:
-            trainer.args.max_steps = 1
-            with FlopCounterMode(display=False) as counter:
-                trainer.train()
-            result["flops"] = counter.get_total_flops()
+    result = {"seconds": statistics.median(timer.seconds), "megabytes": hardware.peak_memory_mb()}
+    if not work.stock:
+        result["flops"] = statistics.median(profile.flops)
+        result |= {part: profile.seconds[part] / profile.seconds.total() for part in PARTS}
     return result
 
 
@@ -153,11 +149,12 @@ def main() -> None:
     add("--micro-batch", type=int, default=4, choices=[1, 2, 4, 8, 16, 32])
     add("--no-stock", dest="stock", action="store_false", help="skip the slow half")
     args = parser.parse_args()
-    rate, rows = isolated(matrix_rate), []
+    rate, rows, shares = isolated(matrix_rate), [], []
     with tempfile.TemporaryDirectory() as scratch:
         for name, (work, compared) in plan(args, Path(scratch)).items():
             ours = isolated(measure, work)
-            floor = f"{ours['flops'] / rate:.2f}" if "flops" in ours else ""
+            floor = f"{ours['flops'] / rate:.2f}"
+            shares.append([name, *(f"{ours[part]:.0%}" for part in PARTS)])
             row = [name, f"{ours['seconds']:.2f}", floor, f"{ours['megabytes']:.0f}"]
             if compared:
                 steps = args.stock_steps or work.steps
@@ -169,10 +166,11 @@ def main() -> None:
     device = hardware.checked_device()
     print_table(
         f"{hardware.describe_hardware(device)}, {hardware.best_dtype(device)}, "
-        f"{rate / 1e9:.0f} GFLOP/s. The floor is a step's matrix products at that rate.",
+        f"{rate / 1e9:.0f} GFLOP/s. The floor is a step's necessary products at that rate.",
         ["case", "s a step", "floor", "peak MB", "stock TRL, s", "stock TRL, MB", "speed-up"],
         rows,
     )
+    print_table("Where our step's time goes", ["case", *PARTS], shares)
     if "scoring" in args.only:
         rates = [[name, f"{value:,.0f}"] for name, value in scoring_rates().items()]
         print_table("Scoring short beer replies", ["", "a second"], rates)

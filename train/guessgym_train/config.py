@@ -122,7 +122,9 @@ class TrainConfig(GRPOConfig):
     skip_zero_advantage: bool = _setting(True, "Leave replies with no gradient out of the update.")
     tree_token_budget: int = _setting(2048, "Most tokens in one tree; lower it to save memory.")
     prefix_cache_mb: int = _setting(2800, "Memory for the layers below the adapter; 0 for none.")
-    num_threads: int | None = _setting(None, "CPU threads of each process; by default all cores.")
+    num_threads: int | None = _setting(
+        None, "CPU threads of each process; by default the free cores."
+    )
 
     hub_token: str | None = _setting(None, "Better set HF_TOKEN. It is never saved.")
     # In this order, as TrlParser needs it.

@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 import trl
 from torch import Tensor
 
+from guessgym_train.grpo.cores import sharing_cores
 from guessgym_train.grpo.obstacles import find_obstacle
 from guessgym_train.grpo.tree.drafts import RecentReplies
 from guessgym_train.grpo.tree.logprobs import Pair, token_scores
@@ -31,6 +33,7 @@ class GRPOTrainer(trl.GRPOTrainer):
 
     _token_budget: int | None = None  # by default, what the user's own micro-batch holds
     _skips_zero_advantage = False  # it changes no gradient, but does change the logged entropy
+    _shares_cores = True
 
     @functools.wraps(trl.GRPOTrainer.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -42,6 +45,13 @@ class GRPOTrainer(trl.GRPOTrainer):
         self._micro_step: int | None = None  # within the optimizer step, while one runs
         self._micro_steps_done = 0
         self._loss_batch: Batch | None = None
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            with sharing_cores(self.model) if self._shares_cores else nullcontext():
+                return super().train(*args, **kwargs)
+        finally:
+            self._tape, self._sampled = Tape(), None
 
     def _choose_path(self) -> str | None:
         reason = "the model takes images" if self._is_vlm else find_obstacle(self.args, self.model)
@@ -55,7 +65,8 @@ class GRPOTrainer(trl.GRPOTrainer):
 
     def _memory(self, row_tokens: int = 0) -> TreeMemory:
         if self._sampled is None or self._sampled[0] != self.state.global_step:
-            self._tape.rewind(self._budget(row_tokens))
+            # Twice a micro-batch's budget still takes less memory than TRL's own pass over one.
+            self._tape.rewind(self._token_budget or 2 * self._budget(row_tokens))
             tape = self._tape if self.model.training else None
             self._sampled = self.state.global_step, TreeMemory(tape)
         return self._sampled[1]
@@ -77,14 +88,17 @@ class GRPOTrainer(trl.GRPOTrainer):
         self._drafts.learn([reply for _, reply in sorted({*zip(prompts, replies, strict=True)})])
         return list(map(list, replies)), None, None
 
-    def training_step(self, *args: Any, **kwargs: Any) -> Any:
+    def training_step(self, model: Any, *args: Any, **kwargs: Any) -> Any:
         self._micro_step, self._micro_steps_done = self._micro_steps_done, 0
+        if self._window:  # the model will not run, and setting each module's mode is slow
+            model.train = lambda mode=True: model
         try:
-            loss = super().training_step(*args, **kwargs)
+            loss = super().training_step(model, *args, **kwargs)
             if not self.accelerator.sync_gradients:
                 self._micro_steps_done = self._micro_step + 1
             return loss
         finally:
+            vars(model).pop("train", None)
             self._micro_step = None
             if not self._micro_steps_done:  # also after an error
                 self._window = None

@@ -12,7 +12,7 @@ import torch
 
 from guessgym.errors import InputError, warn
 from guessgym_train.grpo.tree.attention import tree_attention
-from guessgym_train.grpo.tree.fusing import has_native_bf16
+from guessgym_train.grpo.tree.products import has_native_bf16
 from guessgym_train.grpo.tree.trie import PrefixTree
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4

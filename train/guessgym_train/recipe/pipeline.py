@@ -22,6 +22,7 @@ from guessgym.game import Game
 from guessgym.rollouts import Rollout
 from guessgym.terminal import note, say
 from guessgym_train.config import TrainConfig
+from guessgym_train.grpo.cores import sharing_cores
 from guessgym_train.models.embeddings import embedding_baseline, photo_baseline
 from guessgym_train.models.hardware import describe_hardware, peak_memory_mb, tune_process
 from guessgym_train.recipe import preparation
@@ -97,6 +98,8 @@ def _run(config: TrainConfig, env: Any) -> dict[str, Any]:
         [named] = broadcast_object_list([created])
     folder = RunFolder(named)
     with ExitStack() as stack:
+        if not config.num_threads:
+            stack.enter_context(sharing_cores(policy.model))
         together(lambda: _claim(stack, folder, in_place) if is_main else None)
         recorder = Recorder(game, validation, config.part(RecorderSettings), folder, started)
         stages = Stages(policy, recorder, practice, config)  # the last that can refuse a setting

@@ -42,6 +42,8 @@ class EpisodeTrainer(GRPOTrainer):
     While it samples among candidates, `free_rollouts` holds greedy, unrestricted play at times.
     """
 
+    _shares_cores = False  # the pipeline sees to that, for all stages
+
     def __init__(self, policy: Policy, game: Game, schedule: Schedule, config: TrainConfig) -> None:
         self.policy, self.game, self.schedule = policy, game, schedule
         self.rollouts: list[Rollout] = []

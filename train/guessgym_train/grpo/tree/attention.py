@@ -8,6 +8,8 @@ from torch.nn import functional
 
 from guessgym_train.grpo.tree.plan import AttentionPlan
 
+_SCORES_AT_ONCE = 2**23
+
 
 def tree_attention(
     module: Any,
@@ -34,7 +36,7 @@ def tree_attention(
         # Blank queries stand for the nodes of earlier passes, so that the mask is the causal one.
         queries = functional.pad(query[:, :, : plan.chain], (0, 0, depth - plan.chain, 0))
         bias = None
-        if softcap or (sliding_window or depth) < depth:
+        if (sliding_window or depth) < depth:
             visible = own.new_ones(depth, depth, dtype=torch.bool).tril()
             visible = visible.triu(1 - (sliding_window or depth))
             bias = torch.where(visible, 0.0, -torch.inf).to(query.dtype)
@@ -67,9 +69,13 @@ def window_of(module: Any) -> int | None:
 def _attend(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: float, cap: float | None
 ) -> Tensor:
-    if cap and bias is not None:
-        scores = torch.tanh(query @ key.mT * (scale / cap)) * cap + bias
-        return scores.softmax(dim=-1, dtype=torch.float32).to(value.dtype) @ value
+    # In bf16 on a CPU, plain products take under half the time of torch's fused kernel.
+    few_scores = query.shape[:-1].numel() * key.shape[-2] <= _SCORES_AT_ONCE
+    if cap or (few_scores and query.is_cpu and query.dtype == torch.bfloat16):
+        scores = (query * scale) @ key.contiguous().mT
+        scores = torch.tanh(scores / cap) * cap if cap else scores
+        bias = scores.new_full(scores.shape[-2:], -torch.inf).triu_(1) if bias is None else bias
+        return scores.add_(bias).softmax(dim=-1).to(value.dtype) @ value
     return functional.scaled_dot_product_attention(
         query, key, value, attn_mask=bias, is_causal=bias is None, scale=scale
     )

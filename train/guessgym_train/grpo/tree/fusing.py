@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from guessgym_train.grpo.tree.llama import LlamaPass, Projections, rotation
-from guessgym_train.grpo.tree.projection import Gradients, projection_of
+from guessgym_train.grpo.tree.products import has_native_bf16
+from guessgym_train.grpo.tree.projection import Gradients, Projection, linear_of
 
 _FAMILIES = ("Llama", "Mistral", "Qwen2", "Qwen3")
 
@@ -31,20 +32,16 @@ def fuse(layer: Any) -> None:
         layer.forward = MethodType(_forward, layer)
 
 
-def has_native_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-
-
 def _forward(layer: Any, hidden: Tensor, *args: Any, **kwargs: Any) -> Any:
-    plan = kwargs.get("attention_plan")
-    if plan is None or not (projections := _projections(layer)):
-        return type(layer).forward(layer, hidden, *args, **kwargs)
-    device, dtype = hidden.device, projections.query.weight.dtype
+    plan, device = kwargs.get("attention_plan"), hidden.device
+    dtype = layer.self_attn.q_proj.weight.dtype
     # Emulated bf16 is both slower and less exact than float32.
     if torch.is_autocast_enabled(device.type) and (not hidden.is_cpu or has_native_bf16(device)):
         dtype = torch.get_autocast_dtype(device.type)
+    if plan is not None and (layer, dtype) not in plan.projections:
+        plan.projections[layer, dtype] = _projections(layer, dtype)
+    if plan is None or not (projections := plan.projections[layer, dtype]):
+        return type(layer).forward(layer, hidden, *args, **kwargs)
     plan.rotation = plan.rotation or rotation(*kwargs["position_embeddings"])
     run, rows = LlamaPass(layer, projections, plan, plan.rotation, dtype), hidden.squeeze(0)
     with torch.autocast(device.type, enabled=False):
@@ -54,13 +51,19 @@ def _forward(layer: Any, hidden: Tensor, *args: Any, **kwargs: Any) -> Any:
         return _output(run, rows)[0][None]
 
 
-def _projections(layer: Any) -> Projections | None:
-    attention, mlp = layer.self_attn, layer.mlp
-    modules = [getattr(attention, f"{name}_proj") for name in "qkvo"]
-    found = list(
-        filter(None, map(projection_of, [*modules, mlp.gate_proj, mlp.up_proj, mlp.down_proj]))
-    )
-    return Projections(*found) if len(found) == len(Projections._fields) else None
+@torch.no_grad()
+def _projections(layer: Any, dtype: torch.dtype) -> Projections | None:
+    attention, mlp, found = layer.self_attn, layer.mlp, []
+    for modules in (
+        [attention.q_proj, attention.k_proj, attention.v_proj],
+        [attention.o_proj],
+        [mlp.gate_proj, mlp.up_proj],
+        [mlp.down_proj],
+    ):
+        if len(linears := list(filter(None, map(linear_of, modules)))) < len(modules):
+            return None
+        found.append(Projection(linears, dtype))
+    return Projections(*found)
 
 
 def _output(run: LlamaPass, hidden: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:

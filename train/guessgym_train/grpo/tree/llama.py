@@ -1,6 +1,6 @@
 """One layer of Llama's design, with its backward pass written out.
 
-The backward pass needs only the layer's input and six matrix products, a third of what autograd
+The backward pass needs only the layer's input and three matrix products, a third of what autograd
 would keep. Those can come from sampling, so that the update has no forward pass of its own.
 """
 
@@ -17,12 +17,9 @@ from guessgym_train.grpo.tree.projection import Gradients, Projection
 
 
 class Projections(NamedTuple):
-    query: Projection
-    key: Projection
-    value: Projection
+    heads: Projection  # query, key and value
     output: Projection
-    gate: Projection
-    up: Projection
+    inner: Projection  # gate and up
     down: Projection
 
 
@@ -43,64 +40,65 @@ class LlamaPass:
 
     def products(self, hidden: Tensor) -> tuple[Tensor, ...]:
         project, layer = self.project, self.layer
-        normed = _normed(layer.input_layernorm, hidden).to(self.dtype)
-        heads = [each.forward(normed) for each in (project.query, project.key, project.value)]
-        attended = project.output.forward(self._attend(*heads))
+        heads = project.heads.forward(_normed(layer.input_layernorm, hidden).to(self.dtype))
+        attended = project.output.forward(self._attend(heads))
         normed = _normed(layer.post_attention_layernorm, hidden + attended).to(self.dtype)
-        return *heads, attended, project.gate.forward(normed), project.up.forward(normed)
+        return heads, attended, project.inner.forward(normed)
 
     def output(self, hidden: Tensor, products: tuple[Tensor, ...]) -> Tensor:
-        *_, attended, gate, up = products
+        _, attended, inner = products
+        gate, up = inner.chunk(2, dim=1)
         return (hidden + attended).add_(self.project.down.forward(functional.silu(gate).mul_(up)))
 
     def backward(
         self, hidden: Tensor, products: tuple[Tensor, ...], gradient: Tensor, found: Gradients
     ) -> Tensor:
         """Puts the weights' gradients in `found`, and returns that of `hidden`."""
-        *heads, attended, gate, up = products
-        gradient = gradient + self._feed_forward_back(hidden + attended, gate, up, gradient, found)
+        heads, attended, inner = products
+        gradient = gradient + self._feed_forward_back(hidden + attended, inner, gradient, found)
         return gradient.add_(self._attention_back(hidden, heads, gradient, found))
 
     def _feed_forward_back(
-        self, hidden: Tensor, gate: Tensor, up: Tensor, gradient: Tensor, found: Gradients
+        self, hidden: Tensor, inner: Tensor, gradient: Tensor, found: Gradients
     ) -> Tensor:
         project, norm = self.project, _Norm(self.layer.post_attention_layernorm, hidden)
+        gate, up = inner.chunk(2, dim=1)
         normed, opened = norm.output.to(self.dtype), functional.silu(gate)
-        for_inner = project.down.backward(opened * up, gradient.to(self.dtype), found)
-        for_normed = project.up.backward(normed, opened.mul_(for_inner), found)
+        for_inner = project.down.backward(opened * up, [gradient.to(self.dtype)], found)
+        for_up = opened.mul_(for_inner)
         for_gate = torch.ops.aten.silu_backward(for_inner.mul_(up), gate)
-        return norm.backward(project.gate.backward(normed, for_gate, found, for_normed), found)
+        return norm.backward(project.inner.backward(normed, [for_gate, for_up], found), found)
 
     def _attention_back(
-        self, hidden: Tensor, heads: list[Tensor], gradient: Tensor, found: Gradients
+        self, hidden: Tensor, heads: Tensor, gradient: Tensor, found: Gradients
     ) -> Tensor:
         project, norm = self.project, _Norm(self.layer.input_layernorm, hidden)
-        heads = [head.detach().requires_grad_() for head in heads]
+        heads = heads.detach().requires_grad_()
         with torch.enable_grad():
-            mixed = self._attend(*heads)
-        for_mixed = project.output.backward(mixed, gradient.to(self.dtype), found)
+            mixed = self._attend(heads)
+        for_mixed = project.output.backward(mixed, [gradient.to(self.dtype)], found)
         scales = [each.weight for each in self._head_norms() if each.weight.requires_grad]
-        for_heads = torch.autograd.grad(mixed, heads + scales, for_mixed)
-        found.update(zip(scales, for_heads[len(heads) :], strict=True))
-        normed = norm.output.to(self.dtype)
-        total = project.query.backward(normed, for_heads[0], found)
-        total = project.key.backward(normed, for_heads[1], found, total)
-        return norm.backward(project.value.backward(normed, for_heads[2], found, total), found)
+        for_heads, *for_scales = torch.autograd.grad(mixed, [heads, *scales], for_mixed)
+        found.update(zip(scales, for_scales, strict=True))
+        parts = for_heads.split(project.heads.widths, dim=1)
+        return norm.backward(
+            project.heads.backward(norm.output.to(self.dtype), parts, found), found
+        )
 
-    def _attend(self, *flat: Tensor) -> Tensor:
+    def _attend(self, flat: Tensor) -> Tensor:
         module = self.layer.self_attn
-        query, key, value = (rows.view(1, len(rows), -1, module.head_dim) for rows in flat)
+        *counts, values = (width // module.head_dim for width in self.project.heads.widths)
+        heads = flat.unflatten(1, (-1, module.head_dim))[None]
+        turned, value = heads.split([sum(counts), values], dim=2)
         if norms := self._head_norms():
-            query, key = _normed(norms[0], query), _normed(norms[1], key)
-        query, key = self._rotated(query), self._rotated(key)
-        query, key, value = (each.to(self.dtype).transpose(1, 2) for each in (query, key, value))
-        options = {"scaling": module.scaling, "sliding_window": window_of(module)}
-        mixed, _ = tree_attention(module, query, key, value, None, self.plan, **options)
-        return mixed.reshape(len(flat[0]), -1)
-
-    def _rotated(self, heads: Tensor) -> Tensor:
+            turned = torch.cat(list(map(_normed, norms, turned.split(counts, dim=2))), dim=2)
         cosine, sine = self.rotation
-        return torch.addcmul(heads * cosine, heads.roll(heads.shape[-1] // 2, -1), sine)
+        turned = torch.addcmul(turned * cosine, turned.roll(module.head_dim // 2, -1), sine)
+        query, key = turned.to(self.dtype).transpose(1, 2).split(counts, dim=1)
+        options = {"scaling": module.scaling, "sliding_window": window_of(module)}
+        value = value.transpose(1, 2)
+        mixed, _ = tree_attention(module, query, key, value, None, self.plan, **options)
+        return mixed.reshape(len(flat), -1)
 
     def _head_norms(self) -> list[Any]:
         """Qwen3 has them."""

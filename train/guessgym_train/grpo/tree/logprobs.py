@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from guessgym_train.grpo.tree.memory import TreeMemory
 from guessgym_train.grpo.tree.softmax import TokenScores
-from guessgym_train.grpo.tree.trie import PrefixTree, Tokens, within_budget
+from guessgym_train.grpo.tree.trie import PrefixTree, Tokens, tree_logits, within_budget
 
 Pair = tuple[Tokens, Tokens]  # a prompt and a reply
 
@@ -68,8 +68,8 @@ def _score(
     nodes, inverse = np.unique(np.concatenate(predictors), return_inverse=True)
     inputs = tree.inputs(nodes.tolist(), device)
     if memory is not None:
-        inputs["attention_plan"].recall = memory.recall(tree, device)
-    logits = model(**inputs).logits.squeeze(0)
+        memory.lend(tree, inputs["attention_plan"], device)
+    logits = tree_logits(model, inputs)
     rows = torch.from_numpy(inverse).to(device)
     targets = torch.tensor([token for _, reply in pairs for token in reply], device=device)
     with torch.autocast(device.type, enabled=False):

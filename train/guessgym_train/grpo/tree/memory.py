@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from guessgym_train.grpo.tree.plan import NodeStore
-from guessgym_train.grpo.tree.trie import PrefixTree, Tokens
+from guessgym_train.grpo.tree.plan import AttentionPlan, NodeStore
+from guessgym_train.grpo.tree.trie import PrefixTree, Tokens, tree_logits
 
 # In token budgets. A node's products take a third of the memory that autograd would, and its
 # outputs a tenth of that.
@@ -22,11 +22,14 @@ class Tape:
     """Each trained layer's output and matrix products. Its buffers serve step after step."""
 
     def __init__(self) -> None:
-        self._outputs, self._products = NodeStore(), NodeStore()
+        self._budget = -1
         self.rewind(0)
 
     def rewind(self, token_budget: int) -> None:
-        self._budget = token_budget
+        if token_budget > 1.25 * self._budget:  # batches differ a little in width
+            self._budget = token_budget
+            self._outputs = NodeStore(_OUTPUT_BUDGETS * token_budget)
+            self._products = NodeStore(_PRODUCT_BUDGETS * token_budget)
         self.outputs: dict[object, Tensor] = {}
         self.products: dict[object, tuple[Tensor, list[int]]] = {}
 
@@ -84,10 +87,10 @@ class TreeMemory:
             for sequence in sequences:
                 self.tree.add(sequence)
             if self.tree.pending:
-                model(**self.inputs([], model.device))
+                tree_logits(model, self.inputs([], model.device))
 
-    def recall(self, tree: PrefixTree, device: torch.device) -> Recall | None:
-        """For one pass over a tree whose sequences are complete."""
-        if self._tape and self._tape.outputs:
-            return Recall(self._tape, tree.nodes_in(self.tree), device)
-        return None
+    def lend(self, tree: PrefixTree, plan: AttentionPlan, device: torch.device) -> None:
+        """To the one pass over a tree whose sequences are complete."""
+        if self._tape and self._tape.outputs and self.tree.store:
+            plan.recall = Recall(self._tape, tree.nodes_in(self.tree), device)
+            plan.projections = self.tree.store.projections

@@ -27,6 +27,7 @@ class NodeStore:
     def __init__(self, capacity: int = 0) -> None:
         self._capacity = capacity
         self._buffers: dict[object, Tensor] = {}
+        self.projections: dict[object, Any] = {}  # they hold as long as the rows do
 
     def extend(self, layer: object, parts: Sequence[Tensor], total: int) -> Tensor:
         """All `total` rows, of which the last are now `parts`, side by side."""
@@ -56,7 +57,8 @@ class AttentionPlan:
     ) -> None:
         """`paths` lead to the nodes of this pass, and `tokens` are those of the whole tree."""
         self.paths, self.tokens, self.store, self.total = paths, tokens, store, len(tokens)
-        # For the layers of fusing.py: where to record, what to look up, and the nodes' angles.
+        # For the layers of fusing.py: where to record, what to look up, and what is prepared.
+        self.projections = store.projections if store else {}
         self.tape: Any = None
         self.recall: Any = None
         self.rotation: tuple[Tensor, Tensor] | None = None

@@ -1,7 +1,6 @@
-"""A linear layer with its LoRA update, forward and backward, on a row for each node."""
+"""Linear layers with their LoRA updates, forward and backward, on a row for each node."""
 
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,13 +8,9 @@ from peft.tuners import lora
 from torch import Tensor, nn
 from torch.nn import functional
 
-Gradients = dict[Tensor, Tensor]  # by weight
+from guessgym_train.grpo.tree.products import packed, product
 
-# For so few rows, as in decoding, MKL is up to twice as fast with the weight first.
-_FEW_ROWS = range(2, 17)
-with suppress(OSError):
-    if "GenuineIntel" in Path("/proc/cpuinfo").read_text():
-        _FEW_ROWS = range(4, 33)
+Gradients = dict[Tensor, Tensor]  # by weight
 
 
 class Update(NamedTuple):
@@ -26,53 +21,79 @@ class Update(NamedTuple):
     scale: float
 
 
-class Projection(NamedTuple):
-    """Computes in the dtype of the rows that it is given."""
-
+class Linear(NamedTuple):
     weight: Tensor
     bias: Tensor | None
     updates: list[Update]
+    is_constant: bool  # a frozen weight without an adapter may yet be written to, as a reference's
+
+
+class Projection:
+    """Linear layers that read the same rows, with their outputs side by side.
+
+    It holds until the weights change.
+    """
+
+    def __init__(self, linears: Sequence[Linear], dtype: torch.dtype) -> None:
+        self._linears, self._dtype = linears, dtype
+        self._matrices = [linear.weight for linear in linears]
+        self.widths = [len(matrix) for matrix in self._matrices]
+        self._packed = all(each.is_constant for each in linears) and packed(self._matrices, dtype)
+        # Each with the number of its linear layer.
+        self._updates = [(n, each) for n, linear in enumerate(linears) for each in linear.updates]
+        self._ranks = [len(update.down) for _, update in self._updates]
+        if self._updates:
+            self._down = torch.cat([update.down for _, update in self._updates]).to(dtype)
+            self._up = self._down.new_zeros(len(self._down), sum(self.widths))
+            for block, (number, update) in zip(
+                self._up.split(self._ranks), self._updates, strict=True
+            ):
+                block.split(self.widths, dim=1)[number].copy_(update.up.T * update.scale)
 
     def weights(self) -> list[Tensor]:
-        own = [self.weight] if self.bias is None else [self.weight, self.bias]
-        return own + [matrix for update in self.updates for matrix in (update.down, update.up)]
+        biases = [linear.bias for linear in self._linears if linear.bias is not None]
+        return self._matrices + biases + [m for _, each in self._updates for m in each[:2]]
 
     def forward(self, rows: Tensor) -> Tensor:
-        dtype = rows.dtype
-        if len(rows) in _FEW_ROWS and rows.is_cpu and dtype == torch.float32:
-            output = (self.weight.to(dtype) @ rows.T).T.contiguous()
-        else:
-            output = functional.linear(rows, self.weight.to(dtype))
-        if self.bias is not None:
-            output += self.bias
-        for down, up, scale in self.updates:
-            output.addmm_(functional.linear(rows, down.to(dtype)), up.to(dtype).T, alpha=scale)
+        output = self._packed(rows) if self._packed else product(rows, self._matrices)
+        for number, linear in enumerate(self._linears):
+            if linear.bias is not None:
+                output.split(self.widths, dim=1)[number].add_(linear.bias)
+        if self._updates:
+            output.addmm_(functional.linear(rows, self._down), self._up)
         return output
 
-    def backward(
-        self, rows: Tensor, gradient: Tensor, found: Gradients, total: Tensor | None = None
-    ) -> Tensor:
-        """Puts the weights' gradients in `found`, and returns that of `rows`, added to `total`."""
-        dtype = rows.dtype
-        weight = self.weight.to(dtype)
-        total = gradient @ weight if total is None else total.addmm_(gradient, weight)
-        if self.weight.requires_grad:
-            found[self.weight] = gradient.T @ rows
-        if self.bias is not None and self.bias.requires_grad:
-            found[self.bias] = gradient.sum(dim=0)
-        for down, up, scale in self.updates:
-            narrow = (gradient @ up.to(dtype)).mul_(scale)
-            total.addmm_(narrow, down.to(dtype))
-            found[down] = narrow.T @ rows
-            # With the narrow factor first, this takes a third of the time.
-            found[up] = (functional.linear(rows, down.to(dtype)).mul_(scale).T @ gradient).T
+    def backward(self, rows: Tensor, gradients: Sequence[Tensor], found: Gradients) -> Tensor:
+        """From each layer's gradient, puts the weights' in `found` and returns that of `rows`."""
+        total = gradients[0] @ self._matrices[0].to(self._dtype)
+        for matrix, gradient in zip(self._matrices[1:], gradients[1:], strict=True):
+            total.addmm_(gradient, matrix.to(self._dtype))
+        for (weight, bias, *_), gradient in zip(self._linears, gradients, strict=True):
+            if weight.requires_grad:
+                found[weight] = gradient.T @ rows
+            if bias is not None and bias.requires_grad:
+                found[bias] = gradient.sum(dim=0)
+        if self._updates:
+            total.addmm_(self._updates_back(rows, gradients, found), self._down)
         return total
 
+    def _updates_back(self, rows: Tensor, gradients: Sequence[Tensor], found: Gradients) -> Tensor:
+        """Returns the gradient between `down` and `up`."""
+        # With the narrow factor first, a weight's gradient takes a third of the time.
+        narrows, parts = (self._down @ rows.T).split(self._ranks), []
+        for narrow, (number, (_, up, scale)) in zip(narrows, self._updates, strict=True):
+            found[up] = (narrow @ gradients[number]).T.to(up.dtype).mul_(scale)
+            parts.append(gradients[number] @ (up * scale).to(self._dtype))
+        between = torch.cat(parts, dim=1)
+        downs = (update.down for _, update in self._updates)
+        found.update(zip(downs, (between.T @ rows).split(self._ranks), strict=True))
+        return between
 
-def projection_of(module: Any) -> Projection | None:
+
+def linear_of(module: Any) -> Linear | None:
     """What the module computes with its present adapters, unless that is more than plain LoRA."""
-    updates = []
-    if type(module) is lora.Linear:
+    updates, adapted = [], type(module) is lora.Linear
+    if adapted:
         if module.merged or module.lora_variant or any(module.lora_bias.values()):
             return None
         for name in () if module.disable_adapters else module.active_adapters:
@@ -84,4 +105,4 @@ def projection_of(module: Any) -> Projection | None:
         module = module.base_layer
     if type(module) is not nn.Linear or type(weight := module.weight) is not nn.Parameter:
         return None
-    return Projection(weight, module.bias, updates)
+    return Linear(weight, module.bias, updates, adapted and not weight.requires_grad)

@@ -13,7 +13,7 @@ from transformers import LogitsProcessorList, MinPLogitsWarper, TopKLogitsWarper
 from guessgym_train.grpo.tree.drafts import KnownReplies, RecentReplies
 from guessgym_train.grpo.tree.memory import TreeMemory
 from guessgym_train.grpo.tree.plan import Path
-from guessgym_train.grpo.tree.trie import ROOT, Tokens, within_budget
+from guessgym_train.grpo.tree.trie import ROOT, Tokens, tree_logits, within_budget
 
 _LOGITS_PER_PASS = 384  # each is as wide as the vocabulary
 # A sampled token keeps only its keys and values, so many more fit than in a tree for the update.
@@ -119,7 +119,7 @@ class TreeSampler:
                     wanted.append(tree.in_next_pass(path[:depth]))
             ready.append(_Branch(branch.rows, branch.reply, path[:end], ()))
         waiting = waiting[len(ready) :]
-        logits = self._model(**memory.inputs(wanted, self._model.device)).logits[0]
+        logits = tree_logits(self._model, memory.inputs(wanted, self._model.device))
         filters = sampling.filters()
         while ready:
             branch = ready.pop()

@@ -34,15 +34,21 @@ class TokenScores(torch.autograd.Function):
         logits, rows, targets, entropy = ctx.saved_tensors
         each = gradients[0] / ctx.temperature
         for_logprob, for_entropy = each.new_zeros(2, len(logits)).index_add_(1, rows, each)
-        result, size = torch.empty_like(logits, dtype=torch.float32), _rows_at_once(logits)
+        result, size = torch.empty_like(logits), _rows_at_once(logits)
         for start in range(0, len(logits), size):
             part = slice(start, start + size)
             tempered, pull = _tempered(logits[part], ctx.temperature), for_logprob[part, None]
             if entropy is not None:
                 surprise = tempered.log_softmax(dim=-1).add_(entropy[part, None])
                 pull = pull + for_entropy[part, None] * surprise
-            torch.mul(tempered.softmax(dim=-1), -pull, out=result[part])
-        return result.index_put_((rows, targets), each[0], accumulate=True), *[None] * 4
+            own = ((rows >= start) & (rows < start + size)).nonzero()[:, 0]
+            # Summed before rounding, as the two nearly cancel for a likely token.
+            result[part] = (
+                tempered.softmax(dim=-1)
+                .mul_(-pull)
+                .index_put_((rows[own] - start, targets[own]), each[0, own], accumulate=True)
+            )
+        return result, *[None] * 4
 
 
 def _tempered(logits: Tensor, temperature: float) -> Tensor:

@@ -74,6 +74,12 @@ class PrefixTree:
         }
 
 
+def tree_logits(model: Any, inputs: dict[str, Any]) -> torch.Tensor:
+    """A row for each wanted node. Passes by accelerate's wrapper, which copies all to float32."""
+    logits: torch.Tensor = vars(model).get("_original_forward", model)(**inputs).logits
+    return logits.squeeze(0)
+
+
 def shared_length(first: Tokens, second: Tokens) -> int:
     pairs = enumerate(zip(first, second, strict=False))
     return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))

@@ -1,0 +1,129 @@
+"""The written-out layer, the tape, drafts and threads: none may change what is computed."""
+
+import copy
+import itertools
+import time
+
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+
+from guessgym_train.grpo import cores
+from guessgym_train.grpo.tree.drafts import KnownReplies, RecentReplies
+from guessgym_train.grpo.tree.logprobs import token_scores
+from guessgym_train.grpo.tree.memory import Tape, TreeMemory
+from guessgym_train.grpo.tree.sampler import Sampling, TreeSampler
+from guessgym_train.grpo.tree.support import enable_tree
+from tiny import make_tiny_model
+
+PROMPTS = [tuple(range(20, 100)) + ending for ending in [(5,), (5, 6), (7, 8, 9)]] * 4
+ADAPTERS = {
+    "none": None,
+    "everywhere": {"target_modules": "all-linear"},
+    "uneven": {"target_modules": ["q_proj", "v_proj", "up_proj"], "rank_pattern": {"v_proj": 2}},
+    "with biases": {"target_modules": "all-linear", "bias": "all", "use_rslora": True},
+    "DoRA": {"target_modules": "all-linear", "use_dora": True},
+}
+
+
+def adapted(family="llama", adapter="everywhere", dtype=torch.float32):
+    model = make_tiny_model(family, initializer_range=0.1).to(dtype)
+    if ADAPTERS[adapter]:
+        model = get_peft_model(model, LoraConfig(r=4, **ADAPTERS[adapter]))
+    for name, weight in model.named_parameters():
+        if "lora_B" in name or "norm" in name or "bias" in name:
+            weight.data += 0.1 * torch.randn(weight.shape)
+    return model.train()
+
+
+def gradient(model, logprobs):
+    loss = logprobs @ torch.linspace(-1, 2, len(logprobs))
+    parts = torch.autograd.grad(loss, [p for p in model.parameters() if p.requires_grad])
+    return torch.cat([part.flatten() for part in parts]).float()
+
+
+def errors(model, tape_budget=1024):
+    """Of log-probabilities and gradient, against transformers' own pass in float32."""
+    plain, tape = copy.deepcopy(model).float(), Tape()
+    with torch.autocast("cpu", enabled=False):
+        assert enable_tree(model) is None
+    tape.rewind(tape_budget)
+    memory = TreeMemory(tape)
+    replies = TreeSampler(model, [], 1024, KnownReplies()).sample(PROMPTS, Sampling(6, 1), memory)
+    pairs = list(zip(PROMPTS, replies, strict=True))
+    ours, theirs = token_scores(model, pairs, 1024, memory=memory)[0], []
+    for prompt, reply in pairs:
+        with torch.autocast("cpu", enabled=False):
+            logits = plain(input_ids=torch.tensor([prompt + reply[:-1]])).logits[0, -len(reply) :]
+        theirs.append(logits.log_softmax(dim=-1)[range(len(reply)), reply])
+    theirs = torch.cat(theirs)
+    with torch.autocast("cpu", enabled=False):
+        actual, expected = gradient(model, ours), gradient(plain, theirs)
+    return (ours - theirs).abs().max(), (actual - expected).norm() / expected.norm()
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+@pytest.mark.parametrize("family", ["qwen2", "qwen3"])
+def test_gradients_equal_autograds_for_each_kind_of_weight(family, adapter):
+    assert max(errors(adapted(family, adapter))) < 1e-4
+
+
+@pytest.mark.parametrize("budget", [0, 12, 30, 1024], ids=["off", "full", "outputs", "products"])
+def test_a_tape_that_runs_out_of_room_changes_nothing(budget):
+    assert max(errors(adapted(), budget)) < 1e-4
+
+
+@pytest.mark.parametrize("weights", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("adapter", ["none", "everywhere"])
+def test_bf16_stays_within_its_rounding(weights, adapter):
+    with torch.autocast("cpu", torch.bfloat16):
+        assert max(errors(adapted("llama", adapter, weights))) < 0.05
+
+
+def test_a_frozen_weight_that_is_replaced_is_seen():
+    model = adapted(dtype=torch.bfloat16)
+    errors(model)
+    with torch.no_grad():
+        model.get_base_model().model.layers[0].mlp.up_proj.base_layer.weight.neg_()
+    pair = (PROMPTS[0], (9, 10))
+    plain = model(input_ids=torch.tensor([(*pair[0], 9)])).logits[0, -2:].float().log_softmax(-1)
+    ours = token_scores(model, [pair], 1024)[0]
+    torch.testing.assert_close(ours, plain[[0, 1], [9, 10]], atol=0.05, rtol=0)
+
+
+def test_drafts_from_recent_replies_save_passes_and_change_no_sample():
+    model, passes, drafts = adapted(), [], RecentReplies()
+    enable_tree(model)
+    model.get_input_embeddings().register_forward_pre_hook(lambda *_: passes.append(1))
+
+    def sample():
+        passes.clear()
+        torch.manual_seed(0)
+        sampler = TreeSampler(model, [], 1024, drafts)
+        return sampler.sample(PROMPTS, Sampling(8, 0.001), TreeMemory()), len(passes)
+
+    replies, undrafted = sample()
+    for _ in range(3):
+        drafts.learn(replies)
+    again, drafted = sample()
+    assert again == replies and drafted < undrafted
+
+
+@pytest.mark.parametrize(("busy", "threads"), [(0, 3), (1, 3), (2, 2), (4, 1)])
+def test_threads_give_way_to_busy_programs_and_come_back(busy, threads, monkeypatch):
+    model, before, clock = make_tiny_model(), torch.get_num_threads(), itertools.count(step=5)
+    loads = iter([0, 5 * busy, 5 * busy, 5 * busy + 20])
+    monkeypatch.setattr(cores, "time", type(time)("time"))
+    cores.time.monotonic = lambda: next(clock)
+    monkeypatch.setattr(cores, "_own_cores", lambda: {0, 1, 2, 3})
+    monkeypatch.setattr(cores, "_seconds_used_by_others", lambda: next(loads))
+    torch.set_num_threads(3)
+    try:
+        with cores.sharing_cores(model):
+            seen = []
+            for _ in range(3):
+                model(input_ids=torch.tensor([[5]]))
+                seen.append(torch.get_num_threads())
+        assert seen == [threads, 3, 1] and torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)
