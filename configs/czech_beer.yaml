@@ -2,9 +2,9 @@
 env_id: CzechBeer-v0
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 format_warmup_steps: 20
-max_steps: 200
+max_steps: 145
 prompts_per_step: 20
 num_generations: 16
 word_dropout: 0.3
 lora_layers: 10
-learning_rate: 5.0e-3
+learning_rate: 1.0e-2

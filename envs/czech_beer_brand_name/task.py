@@ -61,9 +61,8 @@ class BeerTask(LabelTask[BeerConfigT]):
 
     success_metric = "brand_exact_match"
     training_settings: ClassVar[Mapping[str, Any]] = {
-        "max_steps": 200,
         "word_dropout": 0.3,
-        "prefix_cache_mb": 500,  # varied text is seldom met again
+        "prefix_cache_mb": 800,  # for eval's prompts: varied text is seldom met again
     }
 
     @abstractmethod
@@ -128,6 +127,11 @@ class CzechBeer(BeerTask[CzechBeerConfig]):
     """Name a Czech beer from a description of its bottle."""
 
     config_class = CzechBeerConfig
+    training_settings: ClassVar[Mapping[str, Any]] = {
+        **BeerTask.training_settings,
+        "max_steps": 145,
+        "learning_rate": 1e-2,
+    }
     gymnasium_defaults: ClassVar[Mapping[str, Any]] = {
         "short_level_reward": 1.25,
         "brief_level_reward": 1.5,

@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
+from guessgym.data.splits import in_bulk
 from guessgym.errors import InputError, unknown
 
 Messages = list[dict[str, Any]]  # a content is text, or a list of parts
@@ -86,7 +87,8 @@ class Task(ABC, Generic[ConfigT]):
 
     def __init__(self, **arguments: Any) -> None:
         self.config = self.parse_arguments(arguments)
-        self._splits = dict(zip(SPLITS, self.load(), strict=True))
+        with in_bulk():
+            self._splits = dict(zip(SPLITS, self.load(), strict=True))
 
     @abstractmethod
     def load(self) -> tuple[list[Example], list[Example]]:

@@ -62,11 +62,7 @@ class Classify(LevelledLabelTask[ClassifyConfig]):
         if not config.data_path:
             raise InputError("Classify-v0 needs data_path: a file with a text and a label column.")
         train, held_out = self._read_examples()
-        listing = f"Labels: {', '.join(self.candidates)}.\n" if config.include_labels else ""
-        self.instructions = (
-            f"{config.instructions or 'Choose the label that fits the text.'}\n"
-            f"{listing}Reply as {self.reply('label')}."
-        )
+        self._write_instructions()
         self.multipliers = config.level_rewards or {}
         levels = {example.level for example in train + held_out}
         for level in self.multipliers:
@@ -83,6 +79,18 @@ class Classify(LevelledLabelTask[ClassifyConfig]):
             rf"(?<!\w){re.escape(label)}(?!\w)", fold(example.text)
         )
         return example.answer if named else None
+
+    def _leave_labels_out(self) -> None:
+        """For `--fit_to_data`, which knows whether to only once the file is read."""
+        self.config = self.config.model_copy(update={"include_labels": False})
+        self._write_instructions()
+
+    def _write_instructions(self) -> None:
+        listing = f"Labels: {', '.join(self.candidates)}.\n" if self.config.include_labels else ""
+        self.instructions = (
+            f"{self.config.instructions or 'Choose the label that fits the text.'}\n"
+            f"{listing}Reply as {self.reply('label')}."
+        )
 
     def _read_examples(self) -> tuple[list[Example], list[Example]]:
         config = self.config
@@ -115,9 +123,10 @@ class Classify(LevelledLabelTask[ClassifyConfig]):
         return entries
 
     def _examples(self, entries: list[_Entry], prefix: str) -> list[Example]:
-        return [
-            Example(
-                f"{prefix}-{at}", text, self.labels[label], level, text_group(text), None, where
-            )
-            for at, text, label, level, where in entries
-        ]
+        """Empties `entries` on the way, so that a large file is not held twice."""
+        examples = []
+        while entries:
+            at, text, label, level, where = entries.pop()
+            answer, group = self.labels[label], text_group(text)
+            examples.append(Example(f"{prefix}-{at}", text, answer, level, group, None, where))
+        return examples[::-1]

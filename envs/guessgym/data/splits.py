@@ -1,11 +1,25 @@
 """Seeded train and eval splits."""
 
+import gc
 import random
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+@contextmanager
+def in_bulk() -> Iterator[None]:
+    """Pauses the garbage collector, which else walks a million new rows over and over."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def shuffled(items: Iterable[T], seed: int) -> list[T]:

@@ -19,7 +19,6 @@ from guessgym_train.grpo.tree.support import enable_tree
 from guessgym_train.grpo.tree.trie import Tokens, within_budget
 from guessgym_train.models.codec import ChatCodec
 
-EPISODES_AT_ONCE = 64
 _PLAIN_BATCH = 16
 _SAMPLED_PROMPTS = 20
 

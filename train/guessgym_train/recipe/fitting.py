@@ -21,11 +21,15 @@ _MOST_HELD_BACK = 400
 
 
 def fitted_prompt(config: TrainConfig, game: Game) -> TrainConfig:
+    """Changes the game to match."""
     if not (game.task and game.candidates and game.labelled):
         raise InputError("--fit_to_data needs a task with labels.")
-    optional = "include_labels" in type(game.task.config).model_fields
-    if not optional or len(", ".join(game.candidates)) <= _LONGEST_LISTING:
+    leave_out = getattr(game.task, "_leave_labels_out", None)
+    short = len(", ".join(game.candidates)) <= _LONGEST_LISTING
+    if not leave_out or short or "include_labels" in config.task_arguments:
         return config
+    leave_out()
+    game.arguments = {"include_labels": False, **game.arguments}
     return config.changed(env_args=json.dumps({"include_labels": False, **config.task_arguments}))
 
 

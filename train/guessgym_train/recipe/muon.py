@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from guessgym.data.splits import grouped
+
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _ADAMW_RMS = 0.2  # so that a learning rate means about what it does for AdamW
 
@@ -21,25 +23,27 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            for weight in group["params"]:
-                # Without a gradient, stale momentum would be scaled up to a full step.
-                if weight.grad is None or not weight.grad.any():
-                    continue
-                state = self.state[weight]
-                if not state:
-                    state["momentum"] = torch.zeros_like(weight)
-                state["momentum"].lerp_(weight.grad, 1 - group["momentum"])
-                direction = _orthogonalized(weight.grad.lerp(state["momentum"], group["momentum"]))
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(direction, alpha=group["lr"] * _ADAMW_RMS * max(weight.shape) ** 0.5)
+            # Without a gradient, stale momentum would be scaled up to a full step.
+            moved = [each for each in group["params"] if each.grad is not None and each.grad.any()]
+            for alike in grouped(moved, lambda each: (each.shape, each.dtype, each.device)):
+                updates = torch.stack([self._update(each, group["momentum"]) for each in alike])
+                rate = group["lr"] * _ADAMW_RMS * max(alike[0].shape) ** 0.5
+                for weight, direction in zip(alike, _orthogonalized(updates), strict=True):
+                    weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(direction, alpha=rate)
+
+    def _update(self, weight: Any, momentum: float) -> Tensor:
+        state = self.state[weight]
+        if not state:
+            state["momentum"] = torch.zeros_like(weight)
+        return torch.lerp(weight.grad, state["momentum"].lerp_(weight.grad, 1 - momentum), momentum)
 
 
-def _orthogonalized(matrix: Tensor) -> Tensor:
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonalized(matrix.T).T
+def _orthogonalized(matrices: Tensor) -> Tensor:
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonalized(matrices.mT).mT
     a, b, c = _NEWTON_SCHULZ
-    matrix = matrix / matrix.norm().clamp(min=1e-12)
+    matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
     for _ in range(5):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
-    return matrix
+        gram = matrices @ matrices.mT
+        matrices = matrices.baddbmm(gram.baddbmm(gram, gram, beta=b, alpha=c), matrices, beta=a)
+    return matrices

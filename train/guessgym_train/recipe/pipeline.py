@@ -63,12 +63,8 @@ def _run(config: TrainConfig, env: Any) -> dict[str, Any]:
     tune_process(config.num_threads)
     game = preparation.make_game(config, env)
     config = config.changed(env_id=game.name, **preparation.base_model(config))
-    if (
-        config.fit_to_data
-        and env is None
-        and (shorter := fitted_prompt(config, game)) is not config
-    ):
-        config, game = shorter, preparation.make_game(shorter)
+    if config.fit_to_data and env is None:
+        config = fitted_prompt(config, game)
     earlier = resuming.run_to_resume(config.given)
     named = config.given.get("output_dir") or (earlier.path if earlier else None)
     in_place = bool(earlier and named and earlier.path.resolve() == Path(named).resolve())

@@ -14,10 +14,12 @@ from guessgym.game import Case, Game
 from guessgym.rollouts import Rollout, record
 from guessgym.terminal import note
 from guessgym_train.grpo.tree.sampler import Sampling
-from guessgym_train.models.policy import EPISODES_AT_ONCE, Policy
+from guessgym_train.models.policy import Policy
 from guessgym_train.recipe.processes import together
 from guessgym_train.runs.dashboards.wandb_log import WandbLog
 from guessgym_train.runs.folder import STAGES, RunFolder, saving
+
+_AT_ONCE = 100  # episodes
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,7 @@ class Recorder:
         processes = self._settings.world_size
         padded = [*cases, *list(cases[:1]) * (-len(cases) % processes)]
         share = padded[self._settings.process_index :: processes]
-        batches = [share[n : n + EPISODES_AT_ONCE] for n in range(0, len(share), EPISODES_AT_ONCE)]
+        batches = [share[n : n + _AT_ONCE] for n in range(0, len(share), _AT_ONCE)]
 
         def own_share() -> list[tuple[Case, Rollout]]:
             played = (episode for batch in batches for episode in play(self.game, batch, player))

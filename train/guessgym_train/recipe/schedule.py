@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, cycle, islice
 from typing import Any, TypeVar
 
-from guessgym.data.splits import grouped, stratified_split
+from guessgym.data.splits import grouped, in_bulk, stratified_split
 from guessgym.episode import openings
 from guessgym.errors import InputError
 from guessgym.game import Case, Game
@@ -28,6 +28,7 @@ class ScheduleSettings:
     word_dropout: float = 0.0
 
 
+@in_bulk()
 def hold_back(
     game: Game, positions: list[int], rows: int, flag: str
 ) -> tuple[list[int], list[int]]:

@@ -14,8 +14,12 @@ import torch
 from torch import Tensor
 
 from guessgym_train.grpo.tree.plan import AttentionPlan, NodeStore
+from guessgym_train.grpo.tree.projection import CONSTANT
 from guessgym_train.grpo.tree.support import decoder_layers
 from guessgym_train.grpo.tree.trie import PrefixTree
+
+# Of a full cache. Its oldest prefixes are those of evaluation, which come again.
+_KEPT = 0.6
 
 
 class _LastFrozenLayerDone(Exception):
@@ -48,6 +52,7 @@ class _FrozenLayers:
         self._tree = PrefixTree(self._store)
         self._outputs = torch.empty(0)
         for depth, layer in enumerate(layers):
+            CONSTANT.update(layer.modules())
             layer.forward = partial(self._forward, depth, layer.forward)
 
     def _forward(
@@ -65,7 +70,7 @@ class _FrozenLayers:
     def _look_up(self, plan: AttentionPlan) -> Tensor:
         # Only before a tree's first pass: later ones would compute all of it again, every time.
         if plan.total == len(plan.paths) and len(self._tree) + plan.total > 0.9 * self._capacity:
-            self._tree = PrefixTree(self._store)
+            self._tree.keep_oldest(int(_KEPT * self._capacity))
         known, tokens = len(self._tree), np.asarray(plan.tokens)
         own_node = np.full(plan.total, -1)
         for path in reversed(plan.paths):  # a leaf's path covers its ancestors

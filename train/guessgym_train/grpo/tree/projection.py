@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import torch
 from peft.tuners import lora
@@ -11,6 +12,8 @@ from torch.nn import functional
 from guessgym_train.grpo.tree.products import packed, product
 
 Gradients = dict[Tensor, Tensor]  # by weight
+# Frozen modules that nothing will write to. Those under an adapter count without being named.
+CONSTANT: WeakSet[nn.Module] = WeakSet()
 
 
 class Update(NamedTuple):
@@ -25,7 +28,7 @@ class Linear(NamedTuple):
     weight: Tensor
     bias: Tensor | None
     updates: list[Update]
-    is_constant: bool  # a frozen weight without an adapter may yet be written to, as a reference's
+    is_constant: bool
 
 
 class Projection:
@@ -92,8 +95,8 @@ class Projection:
 
 def linear_of(module: Any) -> Linear | None:
     """What the module computes with its present adapters, unless that is more than plain LoRA."""
-    updates, adapted = [], type(module) is lora.Linear
-    if adapted:
+    updates, is_constant = [], type(module) is lora.Linear or module in CONSTANT
+    if type(module) is lora.Linear:
         if module.merged or module.lora_variant or any(module.lora_bias.values()):
             return None
         for name in () if module.disable_adapters else module.active_adapters:
@@ -105,4 +108,4 @@ def linear_of(module: Any) -> Linear | None:
         module = module.base_layer
     if type(module) is not nn.Linear or type(weight := module.weight) is not nn.Parameter:
         return None
-    return Linear(weight, module.bias, updates, adapted and not weight.requires_grad)
+    return Linear(weight, module.bias, updates, is_constant and not weight.requires_grad)

@@ -161,7 +161,7 @@ def _choose(
 ) -> dict[int, list[int]]:
     """The branch's rows by the next token that each draws."""
     if draws is None:
-        return {int(logits.argmax()): branch.rows}
+        return {int(logits.float().argmax()): branch.rows}
     scores = logits.float() / temperature
     if filters:
         scores = filters(None, scores[None])[0]

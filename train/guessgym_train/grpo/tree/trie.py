@@ -41,6 +41,10 @@ class PrefixTree:
                 self._new_paths.append(path[: depth + 1])
         return path
 
+    def keep_oldest(self, nodes: int) -> None:
+        self._children = {edge: node for edge, node in self._children.items() if node < nodes}
+        del self._tokens[nodes:]
+
     def child(self, node: int, token: int) -> int | None:
         return self._children.get((node, token))
 
