@@ -10,10 +10,12 @@ from peft import LoraConfig, get_peft_model
 
 from guessgym_train.grpo import cores
 from guessgym_train.grpo.tree.drafts import KnownReplies, RecentReplies
+from guessgym_train.grpo.tree.frozen import cache_frozen_layers
 from guessgym_train.grpo.tree.logprobs import token_scores
 from guessgym_train.grpo.tree.memory import Tape, TreeMemory
 from guessgym_train.grpo.tree.sampler import Sampling, TreeSampler
 from guessgym_train.grpo.tree.support import enable_tree
+from guessgym_train.models.loading import add_adapter
 from tiny import make_tiny_model
 
 PROMPTS = [tuple(range(20, 100)) + ending for ending in [(5,), (5, 6), (7, 8, 9)]] * 4
@@ -89,6 +91,21 @@ def test_a_frozen_weight_that_is_replaced_is_seen():
     plain = model(input_ids=torch.tensor([(*pair[0], 9)])).logits[0, -2:].float().log_softmax(-1)
     ours = token_scores(model, [pair], 1024)[0]
     torch.testing.assert_close(ours, plain[[0, 1], [9, 10]], atol=0.05, rtol=0)
+
+
+def test_cached_layers_serve_both_precisions_and_keep_their_oldest_prefixes():
+    model = add_adapter(make_tiny_model(initializer_range=0.1), 4, 8, None, 1, None)
+    computed, pairs = [], [(tuple(range(n, n + 40)), (9, 10)) for n in range(20, 40)]
+    enable_tree(model)
+    expected = token_scores(model, pairs, 4096)[0].view(-1, 2)
+    cache_frozen_layers(model, 0.1)
+    model.get_input_embeddings().register_forward_pre_hook(lambda *_: computed.append(1))
+    for number, pair in [*enumerate(pairs), (0, pairs[0])]:
+        computed.clear()
+        with torch.autocast("cpu", enabled=bool(number % 2)):
+            actual = token_scores(model, [pair], 4096)[0]
+        torch.testing.assert_close(actual, expected[number], atol=0.05, rtol=0)
+    assert len(computed) == 1  # a second pass would be the cache's
 
 
 def test_drafts_from_recent_replies_save_passes_and_change_no_sample():

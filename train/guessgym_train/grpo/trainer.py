@@ -65,8 +65,9 @@ class GRPOTrainer(trl.GRPOTrainer):
 
     def _memory(self, row_tokens: int = 0) -> TreeMemory:
         if self._sampled is None or self._sampled[0] != self.state.global_step:
-            # Twice a micro-batch's budget still takes less memory than TRL's own pass over one.
-            self._tape.rewind(self._token_budget or 2 * self._budget(row_tokens))
+            # Twice the budget is still less than TRL's own pass takes without checkpointing.
+            times = 1 if self._token_budget or self.model.is_activation_checkpointing else 2
+            self._tape.rewind(times * self._budget(row_tokens))
             tape = self._tape if self.model.training else None
             self._sampled = self.state.global_step, TreeMemory(tape)
         return self._sampled[1]
@@ -90,7 +91,7 @@ class GRPOTrainer(trl.GRPOTrainer):
 
     def training_step(self, model: Any, *args: Any, **kwargs: Any) -> Any:
         self._micro_step, self._micro_steps_done = self._micro_steps_done, 0
-        if self._window:  # the model will not run, and setting each module's mode is slow
+        if self._window and model.training:  # setting each module's mode again is slow
             model.train = lambda mode=True: model
         try:
             loss = super().training_step(model, *args, **kwargs)

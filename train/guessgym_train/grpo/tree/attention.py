@@ -31,7 +31,7 @@ def tree_attention(
     pairs = plan.store.extend(module, new, plan.total) if plan.store else torch.cat(new, dim=-1)
     outputs = []
     if plan.chain:
-        own = pairs.index_select(0, plan.chain_keys).transpose(0, 1)[None]
+        own = pairs.index_select(0, plan.chain_keys).to(query.dtype).transpose(0, 1)[None]
         depth = own.shape[2]
         # Blank queries stand for the nodes of earlier passes, so that the mask is the causal one.
         queries = functional.pad(query[:, :, : plan.chain], (0, 0, depth - plan.chain, 0))
@@ -44,7 +44,7 @@ def tree_attention(
         output = _attend(queries, key, value, bias, scale, softcap)
         outputs.append(output[:, :, depth - plan.chain :].transpose(1, 2))
     if plan.blocks:
-        gathered = pairs.index_select(0, plan.keys).unflatten(0, (plan.blocks, -1))
+        gathered = pairs.index_select(0, plan.keys).to(query.dtype).unflatten(0, (plan.blocks, -1))
         key, value = gathered.transpose(1, 2).split(widths, dim=-1)
         spare = plan.chain + plan.blocks * plan.block_size - length
         queries = functional.pad(query[0, :, plan.chain :], (0, 0, 0, spare))

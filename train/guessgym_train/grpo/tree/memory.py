@@ -16,20 +16,20 @@ from guessgym_train.grpo.tree.trie import PrefixTree, Tokens, tree_logits
 # In token budgets. A node's products take a third of the memory that autograd would, and its
 # outputs a tenth of that.
 _PRODUCT_BUDGETS, _OUTPUT_BUDGETS = 3, 8
+_MOST_RESERVED = 8192  # nodes; a buffer that has to grow leaves its old self behind in the heap
 
 
 class Tape:
     """Each trained layer's output and matrix products. Its buffers serve step after step."""
 
     def __init__(self) -> None:
-        self._budget = -1
+        self._outputs, self._products = NodeStore(), NodeStore()
         self.rewind(0)
 
     def rewind(self, token_budget: int) -> None:
-        if token_budget > 1.25 * self._budget:  # batches differ a little in width
-            self._budget = token_budget
-            self._outputs = NodeStore(_OUTPUT_BUDGETS * token_budget)
-            self._products = NodeStore(_PRODUCT_BUDGETS * token_budget)
+        self._budget = token_budget
+        self._outputs.capacity = min(_OUTPUT_BUDGETS * token_budget, _MOST_RESERVED)
+        self._products.capacity = min(_PRODUCT_BUDGETS * token_budget, _MOST_RESERVED)
         self.outputs: dict[object, Tensor] = {}
         self.products: dict[object, tuple[Tensor, list[int]]] = {}
 

@@ -25,7 +25,7 @@ class NodeStore:
     """For each layer a row for every node so far, in buffers that grow by doubling."""
 
     def __init__(self, capacity: int = 0) -> None:
-        self._capacity = capacity
+        self.capacity = capacity
         self._buffers: dict[object, Tensor] = {}
         self.projections: dict[object, Any] = {}  # they hold as long as the rows do
 
@@ -35,7 +35,7 @@ class NodeStore:
         known = total - len(new)
         if buffer is None or len(buffer) < total:
             # A CPU's pages cost nothing until they are written, so there it need not grow.
-            size = self._capacity if new.is_cpu else min(2 * total, self._capacity)
+            size = self.capacity if new.is_cpu else min(2 * total, self.capacity)
             shape = *new.shape[1:-1], sum(part.shape[-1] for part in parts)
             grown = new.new_empty(size if total <= size else 2 * total, *shape)
             if buffer is not None:
