@@ -62,7 +62,7 @@ class BeerTask(LabelTask[BeerConfigT]):
     success_metric = "brand_exact_match"
     training_settings: ClassVar[Mapping[str, Any]] = {
         "word_dropout": 0.3,
-        "prefix_cache_mb": 800,  # for eval's prompts: varied text is seldom met again
+        "prefix_cache_mb": 600,  # for eval's prompts: varied text is seldom met again
     }
 
     @abstractmethod

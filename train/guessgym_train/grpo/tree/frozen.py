@@ -13,13 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from guessgym_train.grpo.tree.plan import AttentionPlan, NodeStore
+from guessgym_train.grpo.tree.plan import AttentionPlan
 from guessgym_train.grpo.tree.projection import CONSTANT
+from guessgym_train.grpo.tree.store import NodeStore
 from guessgym_train.grpo.tree.support import decoder_layers
 from guessgym_train.grpo.tree.trie import PrefixTree
 
 # Of a full cache. Its oldest prefixes are those of evaluation, which come again.
-_KEPT = 0.6
+_KEPT = 0.7
 
 
 class _LastFrozenLayerDone(Exception):

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from guessgym_train.grpo.tree.plan import AttentionPlan, NodeStore
+from guessgym_train.grpo.tree.plan import AttentionPlan
+from guessgym_train.grpo.tree.store import NodeStore
 from guessgym_train.grpo.tree.trie import PrefixTree, Tokens, tree_logits
 
 # In token budgets. A node's products take a third of the memory that autograd would, and its
 # outputs a tenth of that.
 _PRODUCT_BUDGETS, _OUTPUT_BUDGETS = 3, 8
-_MOST_RESERVED = 8192  # nodes; a buffer that has to grow leaves its old self behind in the heap
 
 
 class Tape:
@@ -28,8 +28,8 @@ class Tape:
 
     def rewind(self, token_budget: int) -> None:
         self._budget = token_budget
-        self._outputs.capacity = min(_OUTPUT_BUDGETS * token_budget, _MOST_RESERVED)
-        self._products.capacity = min(_PRODUCT_BUDGETS * token_budget, _MOST_RESERVED)
+        self._outputs.capacity = _OUTPUT_BUDGETS * token_budget
+        self._products.capacity = _PRODUCT_BUDGETS * token_budget
         self.outputs: dict[object, Tensor] = {}
         self.products: dict[object, tuple[Tensor, list[int]]] = {}
 

@@ -14,35 +14,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from guessgym_train.grpo.tree.store import NodeStore
+
 Path = NDArray[np.int32]  # the nodes from the root to a token, itself included
 
 _MIN_CHAIN = 64
 _MIN_TRAINING_BLOCK = 32
 _KEY_COPY_COST = 6  # in queries that attend to the key
-
-
-class NodeStore:
-    """For each layer a row for every node so far, in buffers that grow by doubling."""
-
-    def __init__(self, capacity: int = 0) -> None:
-        self.capacity = capacity
-        self._buffers: dict[object, Tensor] = {}
-        self.projections: dict[object, Any] = {}  # they hold as long as the rows do
-
-    def extend(self, layer: object, parts: Sequence[Tensor], total: int) -> Tensor:
-        """All `total` rows, of which the last are now `parts`, side by side."""
-        new, buffer = parts[0], self._buffers.get(layer)
-        known = total - len(new)
-        if buffer is None or len(buffer) < total:
-            # A CPU's pages cost nothing until they are written, so there it need not grow.
-            size = self.capacity if new.is_cpu else min(2 * total, self.capacity)
-            shape = *new.shape[1:-1], sum(part.shape[-1] for part in parts)
-            grown = new.new_empty(size if total <= size else 2 * total, *shape)
-            if buffer is not None:
-                grown[:known] = buffer[:known]
-            buffer = self._buffers[layer] = grown
-        torch.cat(list(parts), dim=-1, out=buffer[known:total])
-        return buffer[:total]
 
 
 class AttentionPlan:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from guessgym_train.grpo.tree.plan import AttentionPlan, NodeStore, Path
+from guessgym_train.grpo.tree.plan import AttentionPlan, Path
+from guessgym_train.grpo.tree.store import NodeStore
 
 Tokens = tuple[int, ...]
 ROOT: Path = np.empty(0, dtype=np.int32)
