@@ -44,16 +44,16 @@ def gradient(model, logprobs):
     return torch.cat([part.flatten() for part in parts]).float()
 
 
-def errors(model, tape_budget=1024):
+def errors(model, tape_budget=1024, tree_budget=1024, prompts=PROMPTS):
     """Of log-probabilities and gradient, against transformers' own pass in float32."""
     plain, tape = copy.deepcopy(model).float(), Tape()
     with torch.autocast("cpu", enabled=False):
         assert enable_tree(model) is None
     tape.rewind(tape_budget)
     memory = TreeMemory(tape)
-    replies = TreeSampler(model, [], 1024, KnownReplies()).sample(PROMPTS, Sampling(6, 1), memory)
-    pairs = list(zip(PROMPTS, replies, strict=True))
-    ours, theirs = token_scores(model, pairs, 1024, memory=memory)[0], []
+    replies = TreeSampler(model, [], 1024, KnownReplies()).sample(prompts, Sampling(6, 1), memory)
+    pairs = list(zip(prompts, replies, strict=True))
+    ours, theirs = token_scores(model, pairs, tree_budget, memory=memory)[0], []
     for prompt, reply in pairs:
         with torch.autocast("cpu", enabled=False):
             logits = plain(input_ids=torch.tensor([prompt + reply[:-1]])).logits[0, -len(reply) :]
@@ -73,6 +73,19 @@ def test_gradients_equal_autograds_for_each_kind_of_weight(family, adapter):
 @pytest.mark.parametrize("budget", [0, 12, 30, 1024], ids=["off", "full", "outputs", "products"])
 def test_a_tape_that_runs_out_of_room_changes_nothing(budget):
     assert max(errors(adapted(), budget)) < 1e-4
+
+
+@pytest.mark.parametrize(("adapter", "trees"), [("everywhere", 1), ("DoRA", 4)])
+def test_long_histories_share_one_tree_only_if_every_layer_is_looked_up(adapter, trees):
+    model, passes = adapted(adapter=adapter), []
+
+    def count(_, args, kwargs):
+        passes.append(torch.is_grad_enabled() and "attention_plan" in kwargs)
+
+    model.get_base_model().model.register_forward_pre_hook(count, with_kwargs=True)
+    histories = [tuple(range(start, start + 60)) for start in range(20, 24)]
+    assert max(errors(model, tree_budget=70, prompts=histories)) < 1e-4
+    assert sum(passes) == 2 * trees - 1  # all but the last run again in the backward pass
 
 
 @pytest.mark.parametrize("weights", [torch.bfloat16, torch.float32], ids=str)

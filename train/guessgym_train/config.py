@@ -120,7 +120,7 @@ class TrainConfig(GRPOConfig):
 
     share_prefixes: bool = _setting(True, "False uses TRL's sampling and log-probabilities.")
     skip_zero_advantage: bool = _setting(True, "Leave replies with no gradient out of the update.")
-    tree_token_budget: int = _setting(2048, "Most tokens in one tree; lower it to save memory.")
+    tree_token_budget: int = _setting(2048, "Tokens computed at once; lower it to save memory.")
     prefix_cache_mb: int = _setting(2800, "Memory for the layers below the adapter; 0 for none.")
     num_threads: int | None = _setting(
         None, "CPU threads of each process; by default the free cores."

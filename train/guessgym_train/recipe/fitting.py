@@ -18,6 +18,7 @@ _MOST_EPOCHS, _LEAST_STEPS = 8, 60
 _BATCH = range(16, 49)
 _BALANCED_FROM = 11  # labels; with fewer, how common each is is worth learning
 _MOST_HELD_BACK = 400
+_CACHE_MB, _ONE_BATCH_MB = 1500, 300  # a row that is seen once is not worth keeping
 
 
 def fitted_prompt(config: TrainConfig, game: Game) -> TrainConfig:
@@ -49,6 +50,9 @@ def fitted_training(config: TrainConfig, game: Game, codec: ChatCodec) -> TrainC
         "balance_batches": labels >= _BALANCED_FROM,
         "calibration_size": min(max(rows // 10, min(rows // 5, 20)), _MOST_HELD_BACK),
     }
+    batches = config.given.get("supervised_steps", chosen["supervised_steps"])
+    repeats = config.max_steps or batches * batch > rows
+    chosen["prefix_cache_mb"] = _CACHE_MB if repeats else _ONE_BATCH_MB
     config = config.changed(**chosen | config.given | {"fit_to_data": False})
     listed = getattr(task.config, "include_labels", True)
     if config.process_index == 0:

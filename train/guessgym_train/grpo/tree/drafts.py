@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from guessgym_train.grpo.tree.trie import Tokens
 
 _CONTEXTS = (8, 3, 2, 1)  # in tokens, the most telling first
-_WORTH_COMPUTING = 0.25  # the least chance that a drafted token is reached
+_WORTH_COMPUTING = 0.5  # the least chance that a drafted token is reached
 _MOST_CONTEXTS = 200_000
 _BEGINNING = -1
 

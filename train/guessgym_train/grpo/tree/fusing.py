@@ -4,10 +4,10 @@ from types import MethodType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from guessgym_train.grpo.tree.llama import LlamaPass, Projections, rotation
-from guessgym_train.grpo.tree.products import has_native_bf16
+from guessgym_train.grpo.tree.products import has_native_bf16, product
 from guessgym_train.grpo.tree.projection import Gradients, Projection, linear_of
 
 _FAMILIES = ("Llama", "Mistral", "Qwen2", "Qwen3")
@@ -30,6 +30,19 @@ def fuse(layer: Any) -> None:
         )
     ):
         layer.forward = MethodType(_forward, layer)
+
+
+def fuse_head(head: Any) -> None:
+    """In decoding, the output head is one more product of few rows."""
+    if type(head) is nn.Linear and head.bias is None and "forward" not in vars(head):
+        head.forward = MethodType(_head_forward, head)
+
+
+def _head_forward(head: nn.Linear, hidden: Tensor) -> Tensor:
+    plain = type(head.weight) is nn.Parameter and head.weight.dtype == hidden.dtype
+    if plain and torch.is_inference_mode_enabled() and hidden.shape[:-2] == (1,):
+        return product(hidden[0], [head.weight])[None]
+    return nn.Linear.forward(head, hidden)
 
 
 def _forward(layer: Any, hidden: Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -11,9 +11,16 @@ from torch.utils.checkpoint import checkpoint
 
 from guessgym_train.grpo.tree.memory import TreeMemory
 from guessgym_train.grpo.tree.softmax import TokenScores
-from guessgym_train.grpo.tree.trie import PrefixTree, Tokens, tree_logits, within_budget
+from guessgym_train.grpo.tree.trie import (
+    PrefixTree,
+    Tokens,
+    count_nodes,
+    tree_logits,
+    within_budget,
+)
 
 Pair = tuple[Tokens, Tokens]  # a prompt and a reply
+_MOST_RECALLED = 4096  # nodes to which a tree may grow if all its layers are looked up
 
 
 def token_scores(
@@ -37,6 +44,10 @@ def token_scores(
     if memory:
         for chunk in chunks:
             memory.complete(bare, sequences[chunk])
+        if memory.holds_every_layer(bare):  # then it is mostly logits that take memory
+            logits = sum(len(reply) for _, reply in distinct)
+            roomier = min(token_budget * count_nodes(sequences) // logits, _MOST_RECALLED)
+            chunks = list(within_budget(sequences, max(roomier, token_budget)))
     results = []
     for chunk in chunks:
         arguments = (distinct[chunk], device, temperature, entropy_gradient, memory)

@@ -89,6 +89,10 @@ class TreeMemory:
             if self.tree.pending:
                 tree_logits(model, self.inputs([], model.device))
 
+    def holds_every_layer(self, model: Any) -> bool:
+        depth = model.config.get_text_config().num_hidden_layers
+        return bool(self._tape and len(self._tape.outputs) == depth)
+
     def lend(self, tree: PrefixTree, plan: AttentionPlan, device: torch.device) -> None:
         """To the one pass over a tree whose sequences are complete."""
         if self._tape and self._tape.outputs and self.tree.store:

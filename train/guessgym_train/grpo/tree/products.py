@@ -14,7 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 _FEW_ROWS = {torch.float32: range(2, 65), torch.bfloat16: range(4, 129)}
 with suppress(OSError):
     if "GenuineIntel" in Path("/proc/cpuinfo").read_text():
-        _FEW_ROWS[torch.float32] = range(4, 33)
+        _FEW_ROWS[torch.float32] = range(4, 57)
 _MOST_PACKED = 2**23  # numbers of one copy, so that only small models are held twice
 _PACKED = WeakIdKeyDictionary()  # by the first weight
 

@@ -6,7 +6,7 @@ import torch
 from transformers import AttentionInterface
 
 from guessgym_train.grpo.tree.attention import tree_attention, window_of
-from guessgym_train.grpo.tree.fusing import fuse
+from guessgym_train.grpo.tree.fusing import fuse, fuse_head
 from guessgym_train.grpo.tree.products import keep_few_kernels
 from guessgym_train.grpo.tree.trie import PrefixTree
 
@@ -26,6 +26,7 @@ def enable_tree(model: Any) -> str | None:
     if kinds - {"full_attention", "sliding_attention"} or getattr(model, "_is_stateful", False):
         return "the model has recurrent or chunked layers"
     keep_few_kernels()
+    fuse_head(model.get_output_embeddings())
     for layer in decoder_layers(model):
         fuse(layer)
         # On the attention itself, as checkpointing runs a layer again without its hooks.

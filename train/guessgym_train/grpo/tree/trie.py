@@ -1,6 +1,7 @@
 """Token sequences packed as a trie, so that a model computes each distinct prefix once."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -88,6 +89,10 @@ def tree_logits(model: Any, inputs: dict[str, Any]) -> torch.Tensor:
 def shared_length(first: Tokens, second: Tokens) -> int:
     pairs = enumerate(zip(first, second, strict=False))
     return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def count_nodes(ordered: Sequence[Tokens]) -> int:
+    return sum(len(b) - shared_length(a, b) for a, b in pairwise([(), *ordered]))
 
 
 def within_budget(ordered: Sequence[Tokens], budget: int) -> Iterator[slice]:
