@@ -13,12 +13,14 @@ from guessgym_train.grpo.tree.drafts import KnownReplies, RecentReplies
 from guessgym_train.grpo.tree.frozen import cache_frozen_layers
 from guessgym_train.grpo.tree.logprobs import token_scores
 from guessgym_train.grpo.tree.memory import Tape, TreeMemory
+from guessgym_train.grpo.tree.products import product
 from guessgym_train.grpo.tree.sampler import Sampling, TreeSampler
 from guessgym_train.grpo.tree.support import enable_tree
 from guessgym_train.models.loading import add_adapter
 from tiny import make_tiny_model
 
 PROMPTS = [tuple(range(20, 100)) + ending for ending in [(5,), (5, 6), (7, 8, 9)]] * 4
+WIDE = {"intermediate_size": 2**14, "num_hidden_layers": 2}  # enough to be packed in float32
 ADAPTERS = {
     "none": None,
     "everywhere": {"target_modules": "all-linear"},
@@ -28,8 +30,8 @@ ADAPTERS = {
 }
 
 
-def adapted(family="llama", adapter="everywhere", dtype=torch.float32):
-    model = make_tiny_model(family, initializer_range=0.1).to(dtype)
+def adapted(family="llama", adapter="everywhere", dtype=torch.float32, **sizes):
+    model = make_tiny_model(family, initializer_range=0.1, **sizes).to(dtype)
     if ADAPTERS[adapter]:
         model = get_peft_model(model, LoraConfig(r=4, **ADAPTERS[adapter]))
     for name, weight in model.named_parameters():
@@ -95,11 +97,23 @@ def test_bf16_stays_within_its_rounding(weights, adapter):
         assert max(errors(adapted("llama", adapter, weights))) < 0.05
 
 
-def test_a_frozen_weight_that_is_replaced_is_seen():
-    model = adapted(dtype=torch.bfloat16)
-    errors(model)
-    with torch.no_grad():
-        model.get_base_model().model.layers[0].mlp.up_proj.base_layer.weight.neg_()
+@pytest.mark.parametrize("stored", [torch.bfloat16, torch.float16, torch.float32], ids=str)
+def test_a_wide_model_is_exact_in_float32_however_its_weights_were_stored(stored):
+    model = adapted(dtype=stored, **WIDE).float()
+    assert max(errors(model)) < 1e-4
+
+
+@pytest.mark.parametrize("rows", [0, 1, 5, 200])
+def test_a_product_with_a_weight_as_large_as_a_head(rows):
+    weight, hidden = torch.randn(2**17, 64), torch.randn(rows, 64)
+    torch.testing.assert_close(product(hidden, [weight]), hidden @ weight.T, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_a_frozen_weight_that_is_overwritten_is_seen(dtype):
+    model = adapted(dtype=torch.bfloat16, **WIDE).to(dtype)
+    assert enable_tree(model) is None  # its trial makes the packed copies
+    model.get_base_model().model.layers[0].mlp.up_proj.base_layer.weight.data.neg_()
     pair = (PROMPTS[0], (9, 10))
     plain = model(input_ids=torch.tensor([(*pair[0], 9)])).logits[0, -2:].float().log_softmax(-1)
     ours = token_scores(model, [pair], 1024)[0]
@@ -119,6 +133,22 @@ def test_cached_layers_serve_both_precisions_and_keep_their_oldest_prefixes():
             actual = token_scores(model, [pair], 4096)[0]
         torch.testing.assert_close(actual, expected[number], atol=0.05, rtol=0)
     assert len(computed) == 1  # a second pass would be the cache's
+
+
+def test_a_full_cache_keeps_what_was_sampled_until_the_update():
+    model = add_adapter(make_tiny_model(initializer_range=0.1), 4, 8, None, 1, None)
+    computed, tape = [], Tape()
+    enable_tree(model)
+    cache_frozen_layers(model, 0.1)
+    model.get_input_embeddings().register_forward_pre_hook(lambda *_: computed.append(1))
+    sampler = TreeSampler(model, [], 1024, KnownReplies())
+    for start in range(20, 40):
+        tape.rewind(1024)
+        prompt, memory = tuple(range(start, start + 40)), TreeMemory(tape)
+        [reply] = sampler.sample([prompt], Sampling(3), memory)
+        computed.clear()
+        token_scores(model, [(prompt, reply)], 1024, memory=memory)
+        assert len(computed) == 1
 
 
 def test_drafts_from_recent_replies_save_passes_and_change_no_sample():

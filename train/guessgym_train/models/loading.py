@@ -113,7 +113,7 @@ def load_for_inference(name: str, dtype: torch.dtype, merge: bool = True) -> tup
         if merge and dtype == torch.float32:  # in 16 bits, a small update would round away
             model = merged(model)
     fit_padding(tokenizer, model)
-    return model, tokenizer
+    return model.requires_grad_(False), tokenizer
 
 
 def add_adapter(

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from guessgym_train.grpo.tree.plan import AttentionPlan
-from guessgym_train.grpo.tree.projection import CONSTANT
 from guessgym_train.grpo.tree.store import NodeStore
 from guessgym_train.grpo.tree.support import decoder_layers
 from guessgym_train.grpo.tree.trie import PrefixTree
@@ -53,7 +52,6 @@ class _FrozenLayers:
         self._tree = PrefixTree(self._store)
         self._outputs = torch.empty(0)
         for depth, layer in enumerate(layers):
-            CONSTANT.update(layer.modules())
             layer.forward = partial(self._forward, depth, layer.forward)
 
     def _forward(
@@ -69,8 +67,9 @@ class _FrozenLayers:
         return output
 
     def _look_up(self, plan: AttentionPlan) -> Tensor:
-        # Only before a tree's first pass: later ones would compute all of it again, every time.
-        if plan.total == len(plan.paths) and len(self._tree) + plan.total > 0.9 * self._capacity:
+        # Only before new work: a later pass, or the update, would compute all of it again.
+        begins = plan.total == len(plan.paths) and plan.recall is None
+        if begins and len(self._tree) + plan.total > 0.9 * self._capacity:
             self._tree.keep_oldest(int(_KEPT * self._capacity))
         known, tokens = len(self._tree), np.asarray(plan.tokens)
         own_node = np.full(plan.total, -1)

@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
-from weakref import WeakSet
 
 import torch
 from peft.tuners import lora
 from torch import Tensor, nn
 from torch.nn import functional
 
-from guessgym_train.grpo.tree.products import packed, product
+from guessgym_train.grpo.tree.packing import packed
+from guessgym_train.grpo.tree.products import product
 
 Gradients = dict[Tensor, Tensor]  # by weight
-# Frozen modules that nothing will write to. Those under an adapter count without being named.
-CONSTANT: WeakSet[nn.Module] = WeakSet()
 
 
 class Update(NamedTuple):
@@ -28,7 +26,6 @@ class Linear(NamedTuple):
     weight: Tensor
     bias: Tensor | None
     updates: list[Update]
-    is_constant: bool
 
 
 class Projection:
@@ -41,7 +38,7 @@ class Projection:
         self._linears, self._dtype = linears, dtype
         self._matrices = [linear.weight for linear in linears]
         self.widths = [len(matrix) for matrix in self._matrices]
-        self._packed = all(each.is_constant for each in linears) and packed(self._matrices, dtype)
+        self._packed = packed(self._matrices, dtype)
         # Each with the number of its linear layer.
         self._updates = [(n, each) for n, linear in enumerate(linears) for each in linear.updates]
         self._ranks = [len(update.down) for _, update in self._updates]
@@ -71,7 +68,7 @@ class Projection:
         total = gradients[0] @ self._matrices[0].to(self._dtype)
         for matrix, gradient in zip(self._matrices[1:], gradients[1:], strict=True):
             total.addmm_(gradient, matrix.to(self._dtype))
-        for (weight, bias, *_), gradient in zip(self._linears, gradients, strict=True):
+        for (weight, bias, _), gradient in zip(self._linears, gradients, strict=True):
             if weight.requires_grad:
                 found[weight] = gradient.T @ rows
             if bias is not None and bias.requires_grad:
@@ -95,7 +92,7 @@ class Projection:
 
 def linear_of(module: Any) -> Linear | None:
     """What the module computes with its present adapters, unless that is more than plain LoRA."""
-    updates, is_constant = [], type(module) is lora.Linear or module in CONSTANT
+    updates = []
     if type(module) is lora.Linear:
         if module.merged or module.lora_variant or any(module.lora_bias.values()):
             return None
@@ -108,4 +105,4 @@ def linear_of(module: Any) -> Linear | None:
         module = module.base_layer
     if type(module) is not nn.Linear or type(weight := module.weight) is not nn.Parameter:
         return None
-    return Linear(weight, module.bias, updates, is_constant and not weight.requires_grad)
+    return Linear(weight, module.bias, updates)

@@ -1,0 +1,58 @@
+"""A second copy of a small model's frozen weights, in the form that a CPU multiplies fastest."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from guessgym_train.grpo.tree.products import has_native_bf16, onednn_linear
+
+Product = Callable[[Tensor], Tensor]
+_MOST_NUMBERS = 2**23  # of one copy, so that only small models are held twice
+_LEAST_IN_16_BITS = 2**20  # smaller products gain too little for the memory
+_COPIES = WeakIdKeyDictionary()  # by the first weight
+
+
+def packed(weights: Sequence[Tensor], dtype: torch.dtype) -> Product | None:
+    """`rows @ cat(weights).T` for rows of `dtype`, if a copy makes that faster."""
+    first = weights[0]
+    if not first.is_cpu or any(weight.requires_grad for weight in weights):
+        return None
+    if sum(weight.numel() for weight in weights) > _MOST_NUMBERS:
+        return None
+    state = list(map(_fingerprint, weights))
+    if first not in _COPIES or _COPIES[first][0] != state:
+        _COPIES[first] = state, {}
+    by_dtype: dict[torch.dtype, Product | None] = _COPIES[first][1]
+    if dtype not in by_dtype:
+        by_dtype[dtype] = _pack(weights, dtype)
+    return by_dtype[dtype]
+
+
+def _fingerprint(weight: Tensor) -> tuple[float, ...]:
+    """Merging an adapter or syncing a model writes to `.data`, which leaves the version as is."""
+    return weight.data_ptr(), weight._version, torch.cat([weight[0], weight[:, 0]]).sum().item()
+
+
+def _pack(weights: Sequence[Tensor], dtype: torch.dtype) -> Product | None:
+    stacked = (torch.cat(list(weights)) if len(weights) > 1 else weights[0]).to(dtype)
+    native = has_native_bf16(stacked.device) and torch.backends.mkldnn.is_available()
+    if dtype == torch.bfloat16 and native:  # the layout that oneDNN else makes each time
+        copy = torch.ops.mkldnn._reorder_linear_weight(stacked, 64)
+        return lambda rows: onednn_linear(rows, copy)
+    fbgemm = torch.ops.quantized
+    on_x86 = torch.backends.quantized.engine == "x86" and hasattr(fbgemm, "linear_prepack_fp16")
+    pays = dtype == torch.float32 and stacked.numel() >= _LEAST_IN_16_BITS
+    if pays and on_x86 and _fits_16_bits(stacked):
+        # The sums are still float32, and decoding reads half the bytes.
+        copy = fbgemm.linear_prepack_fp16(stacked, None)
+        return lambda rows: fbgemm.linear_dynamic_fp16(rows, copy)
+    return None
+
+
+def _fits_16_bits(weight: Tensor) -> bool:
+    """As those of a 16-bit checkpoint do, but for less than float32's own rounding."""
+    parts = weight.split(1024)
+    lost = torch.stack([(part - part.half()).norm() for part in parts]).norm()
+    return bool(lost <= torch.finfo(torch.float32).eps * weight.norm())
