@@ -46,14 +46,15 @@ def gradient(model, logprobs):
     return torch.cat([part.flatten() for part in parts]).float()
 
 
-def errors(model, tape_budget=1024, tree_budget=1024, prompts=PROMPTS):
+def errors(model, tape_budget=1024, tree_budget=1024, prompts=PROMPTS, tokens=6):
     """Of log-probabilities and gradient, against transformers' own pass in float32."""
     plain, tape = copy.deepcopy(model).float(), Tape()
     with torch.autocast("cpu", enabled=False):
         assert enable_tree(model) is None
     tape.rewind(tape_budget)
     memory = TreeMemory(tape)
-    replies = TreeSampler(model, [], 1024, KnownReplies()).sample(prompts, Sampling(6, 1), memory)
+    sampler = TreeSampler(model, [], 1024, KnownReplies())
+    replies = sampler.sample(prompts, Sampling(tokens, 1), memory)
     pairs = list(zip(prompts, replies, strict=True))
     ours, theirs = token_scores(model, pairs, tree_budget, memory=memory)[0], []
     for prompt, reply in pairs:
@@ -101,6 +102,10 @@ def test_bf16_stays_within_its_rounding(weights, adapter):
 def test_a_wide_model_is_exact_in_float32_however_its_weights_were_stored(stored):
     model = adapted(dtype=stored, **WIDE).float()
     assert max(errors(model)) < 1e-4
+
+
+def test_long_replies_are_exact_with_every_weight_packed():
+    assert max(errors(adapted(dtype=torch.bfloat16).float(), tree_budget=300, tokens=64)) < 1e-4
 
 
 @pytest.mark.parametrize("rows", [0, 1, 5, 200])

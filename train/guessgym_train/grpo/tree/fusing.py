@@ -52,7 +52,7 @@ def _forward(layer: Any, hidden: Tensor, *args: Any, **kwargs: Any) -> Any:
     if torch.is_autocast_enabled(device.type) and (not hidden.is_cpu or has_native_bf16(device)):
         dtype = torch.get_autocast_dtype(device.type)
     if plan is not None and (layer, dtype) not in plan.projections:
-        plan.projections[layer, dtype] = _projections(layer, dtype)
+        plan.projections[layer, dtype] = _projections(layer, dtype, plan.long_replies)
     if plan is None or not (projections := plan.projections[layer, dtype]):
         return type(layer).forward(layer, hidden, *args, **kwargs)
     plan.rotation = plan.rotation or rotation(*kwargs["position_embeddings"])
@@ -65,7 +65,7 @@ def _forward(layer: Any, hidden: Tensor, *args: Any, **kwargs: Any) -> Any:
 
 
 @torch.no_grad()
-def _projections(layer: Any, dtype: torch.dtype) -> Projections | None:
+def _projections(layer: Any, dtype: torch.dtype, long_replies: bool) -> Projections | None:
     attention, mlp, found = layer.self_attn, layer.mlp, []
     for modules in (
         [attention.q_proj, attention.k_proj, attention.v_proj],
@@ -75,7 +75,7 @@ def _projections(layer: Any, dtype: torch.dtype) -> Projections | None:
     ):
         if len(linears := list(filter(None, map(linear_of, modules)))) < len(modules):
             return None
-        found.append(Projection(linears, dtype))
+        found.append(Projection(linears, dtype, long_replies))
     return Projections(*found)
 
 

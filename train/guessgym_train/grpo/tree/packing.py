@@ -10,16 +10,17 @@ from guessgym_train.grpo.tree.products import has_native_bf16, onednn_linear
 
 Product = Callable[[Tensor], Tensor]
 _MOST_NUMBERS = 2**23  # of one copy, so that only small models are held twice
-_LEAST_IN_16_BITS = 2**20  # smaller products gain too little for the memory
+_LEAST_IN_16_BITS = 2**20  # smaller ones are worth their memory only for long replies
 _COPIES = WeakIdKeyDictionary()  # by the first weight
 
 
-def packed(weights: Sequence[Tensor], dtype: torch.dtype) -> Product | None:
+def packed(weights: Sequence[Tensor], dtype: torch.dtype, long_replies: bool) -> Product | None:
     """`rows @ cat(weights).T` for rows of `dtype`, if a copy makes that faster."""
     first = weights[0]
     if not first.is_cpu or any(weight.requires_grad for weight in weights):
         return None
-    if sum(weight.numel() for weight in weights) > _MOST_NUMBERS:
+    least = _LEAST_IN_16_BITS if dtype == torch.float32 and not long_replies else 0
+    if not least <= sum(weight.numel() for weight in weights) <= _MOST_NUMBERS:
         return None
     state = list(map(_fingerprint, weights))
     if first not in _COPIES or _COPIES[first][0] != state:
@@ -43,8 +44,7 @@ def _pack(weights: Sequence[Tensor], dtype: torch.dtype) -> Product | None:
         return lambda rows: onednn_linear(rows, copy)
     fbgemm = torch.ops.quantized
     on_x86 = torch.backends.quantized.engine == "x86" and hasattr(fbgemm, "linear_prepack_fp16")
-    pays = dtype == torch.float32 and stacked.numel() >= _LEAST_IN_16_BITS
-    if pays and on_x86 and _fits_16_bits(stacked):
+    if dtype == torch.float32 and on_x86 and _fits_16_bits(stacked):
         # The sums are still float32, and decoding reads half the bytes.
         copy = fbgemm.linear_prepack_fp16(stacked, None)
         return lambda rows: fbgemm.linear_dynamic_fp16(rows, copy)

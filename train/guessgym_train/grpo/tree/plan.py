@@ -37,6 +37,7 @@ class AttentionPlan:
         self.paths, self.tokens, self.store, self.total = paths, tokens, store, len(tokens)
         # For the layers of fusing.py: where to record, what to look up, and what is prepared.
         self.projections = store.projections if store else {}
+        self.long_replies = False
         self.tape: Any = None
         self.recall: Any = None
         self.rotation: tuple[Tensor, Tensor] | None = None

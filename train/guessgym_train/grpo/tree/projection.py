@@ -34,11 +34,11 @@ class Projection:
     It holds until the weights change.
     """
 
-    def __init__(self, linears: Sequence[Linear], dtype: torch.dtype) -> None:
+    def __init__(self, linears: Sequence[Linear], dtype: torch.dtype, long_replies: bool) -> None:
         self._linears, self._dtype = linears, dtype
         self._matrices = [linear.weight for linear in linears]
         self.widths = [len(matrix) for matrix in self._matrices]
-        self._packed = packed(self._matrices, dtype)
+        self._packed = packed(self._matrices, dtype, long_replies)
         # Each with the number of its linear layer.
         self._updates = [(n, each) for n, linear in enumerate(linears) for each in linear.updates]
         self._ranks = [len(update.down) for _, update in self._updates]

@@ -16,6 +16,7 @@ from guessgym_train.grpo.tree.plan import Path
 from guessgym_train.grpo.tree.trie import ROOT, Tokens, tree_logits, within_budget
 
 _LOGITS_PER_PASS = 384  # each is as wide as the vocabulary
+_LONG_REPLY = 64  # tokens, from which decoding takes most of a step
 # A sampled token keeps only its keys and values, so many more fit than in a tree for the update.
 _PROMPT_BUDGETS, _HISTORY_BUDGETS, _REPLY_BUDGETS = 4, 8, 16
 
@@ -119,7 +120,9 @@ class TreeSampler:
                     wanted.append(tree.in_next_pass(path[:depth]))
             ready.append(_Branch(branch.rows, branch.reply, path[:end], ()))
         waiting = waiting[len(ready) :]
-        logits = tree_logits(self._model, memory.inputs(wanted, self._model.device))
+        inputs = memory.inputs(wanted, self._model.device)
+        inputs["attention_plan"].long_replies = sampling.max_tokens >= _LONG_REPLY
+        logits = tree_logits(self._model, inputs)
         filters = sampling.filters()
         while ready:
             branch = ready.pop()
