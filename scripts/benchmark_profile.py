@@ -2,6 +2,7 @@
 
 import signal
 import time
+import traceback
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,12 +15,12 @@ from guessgym_train.grpo.tree.logprobs import Pair
 from guessgym_train.grpo.tree.support import decoder_layers
 from guessgym_train.grpo.tree.trie import PrefixTree
 
-# Each with the functions and files of the trainer that count towards it.
+# Each with the functions and files of the trainer that count towards it. The innermost decides.
 PARTS = {
-    "layers' products": ("projection", "products"),
+    "layers' products": ("projection",),
     "attention": ("attention", "_attend", "_attention_back"),
     "norms, gates, copies": ("llama", "fusing", "memory", "plan"),
-    "head, softmax": ("tree_logits", "softmax", "_choose"),
+    "head, softmax": ("_head_forward", "tree_logits", "softmax", "_choose"),
     "the rest": (),
 }
 _INTERVAL = 0.005
@@ -49,9 +50,9 @@ class StepProfile(TrainerCallback):
         self.flops.append(_least_flops(self._model, self._pairs))
 
     def _sample(self, _: int, frame: FrameType | None) -> None:
-        while frame and "guessgym_train" not in frame.f_code.co_filename:
-            frame = frame.f_back
-        names = [frame.f_code.co_name, Path(frame.f_code.co_filename).stem] if frame else []
+        stack = (each.f_code for each, _ in traceback.walk_stack(frame))
+        ours = (code for code in stack if "guessgym_train" in code.co_filename)
+        names = (name for code in ours for name in (code.co_name, Path(code.co_filename).stem))
         parts = (part for name in names for part, own in PARTS.items() if name in own)
         before, self._last = self._last, time.perf_counter()
         self.seconds[next(parts, "the rest")] += self._last - before  # type: ignore[assignment]
