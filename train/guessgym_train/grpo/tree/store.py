@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+_MOST_ON_THE_HEAP = 4096  # rows; larger buffers would leave holes there that nothing fills
+
 
 class NodeStore:
     """For each layer a row for every node so far, in buffers that grow by doubling."""
@@ -25,7 +27,7 @@ class NodeStore:
         if buffer is None or len(buffer) < total:
             rows = min(2 * total, self.capacity) if total <= self.capacity else 2 * total
             shape = rows, *new.shape[1:-1], sum(part.shape[-1] for part in parts)
-            mapped = self.capacity and new.is_cpu
+            mapped = new.is_cpu and (self.capacity or rows > _MOST_ON_THE_HEAP)
             grown = _mapped(shape, new.dtype) if mapped else new.new_empty(shape)
             if buffer is not None:
                 grown[:known] = buffer[:known]
