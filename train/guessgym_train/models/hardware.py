@@ -74,6 +74,12 @@ def tune_process(threads: int | None = None) -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
+def return_freed_memory() -> None:
+    """Between kinds of work, since the holes that one leaves in the heap do not fit the next."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def free_memory_mb(device: torch.device) -> float:
     on_card = device.type == "cuda"
     free = torch.cuda.mem_get_info(device)[0] if on_card else psutil.virtual_memory().available

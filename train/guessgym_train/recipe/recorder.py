@@ -14,6 +14,7 @@ from guessgym.game import Case, Game
 from guessgym.rollouts import Rollout, record
 from guessgym.terminal import note
 from guessgym_train.grpo.tree.sampler import Sampling
+from guessgym_train.models.hardware import return_freed_memory
 from guessgym_train.models.policy import Policy
 from guessgym_train.recipe.processes import together
 from guessgym_train.runs.dashboards.wandb_log import WandbLog
@@ -129,7 +130,9 @@ class Recorder:
             played = (episode for batch in batches for episode in play(self.game, batch, player))
             return [(episode.case, record(self.game, episode)) for episode in played]
 
+        return_freed_memory()
         rollouts = dict(gather_object(together(own_share)))
+        return_freed_memory()
         return [rollouts[case] for case in cases]
 
 
