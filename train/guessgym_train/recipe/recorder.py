@@ -127,10 +127,12 @@ class Recorder:
         batches = [share[n : n + _AT_ONCE] for n in range(0, len(share), _AT_ONCE)]
 
         def own_share() -> list[tuple[Case, Rollout]]:
-            played = (episode for batch in batches for episode in play(self.game, batch, player))
-            return [(episode.case, record(self.game, episode)) for episode in played]
+            played = []
+            for batch in batches:
+                return_freed_memory()
+                played += [(e.case, record(self.game, e)) for e in play(self.game, batch, player)]
+            return played
 
-        return_freed_memory()
         rollouts = dict(gather_object(together(own_share)))
         return_freed_memory()
         return [rollouts[case] for case in cases]
