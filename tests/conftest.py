@@ -107,6 +107,12 @@ def quick(tmp_path, tiny_model, task_arguments):
 
 
 @pytest.fixture
+def float32(monkeypatch):
+    """Loads models in float32 on any CPU, for comparisons finer than bf16's rounding."""
+    monkeypatch.setattr("guessgym_train.models.hardware.has_native_bf16", lambda device: False)
+
+
+@pytest.fixture
 def browser():
     from playwright.sync_api import sync_playwright
 

@@ -97,6 +97,7 @@ def test_an_uncalibrated_run_says_so_and_two_runs_compare(quick, trained_run, tm
     assert report["paired"] == 18 and report["metrics"]["brand_exact_match"]["low"] > 0
 
 
+@pytest.mark.usefixtures("float32")
 def test_an_export_with_its_prompt_answers_a_bare_message(trained_run, solved, tmp_path, cli):
     export, port = str(tmp_path / "export"), free_port()
     assert cli("export", trained_run, export, "--with-prompt")[0] == 0

@@ -42,6 +42,7 @@ def assert_holds(now, before, path=""):
         assert now == (pytest.approx(before, abs=1e-4) if type(before) is float else before), path
 
 
+@pytest.mark.usefixtures("float32")
 def test_eval_compare_and_guess_give_what_they_gave(released, cli):
     commands = {
         "eval": ["CzechBeer-v0", "-m", released / "finished"],

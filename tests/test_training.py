@@ -130,7 +130,7 @@ def test_raising_a_multiplier_raises_its_share_of_the_update(quick, task_argumen
         env = gymnasium.make(
             "CzechBeer-v0", **task_arguments["CzechBeer-v0"], brief_level_reward=multiplier
         )
-        trainer = episode_trainer(quick(objective=objective), env, [0, 1, 2])
+        trainer = episode_trainer(quick(objective=objective, dtype="float32"), env, [0, 1, 2])
         batch, norms = next_batch(trainer), {}
         for level in ("detailed", "brief"):
             own = torch.tensor([rollout.level == level for rollout in trainer.rollouts])
