@@ -23,9 +23,10 @@ import gymnasium
 import torch
 from transformers import PrinterCallback, TrainerCallback
 
-from benchmark_cases import PROMPTS, Workload, make_trainer, save_adapter
+from benchmark_cases import Workload, make_trainer, save_adapter
 from benchmark_profile import PARTS, StepProfile
 from guessgym.terminal import note, print_table
+from guessgym_cli.process import tune_process
 from guessgym_train import TrainConfig
 from guessgym_train.models import hardware, loading
 
@@ -44,15 +45,10 @@ class StepTimer(TrainerCallback):
 
 
 def measure(work: Workload) -> dict[str, float]:
-    hardware.tune_process()
+    tune_process()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_CACHE_HOME"] = folder  # so that photos are encoded anew
         trainer = make_trainer(work, folder)
-        if policy := getattr(trainer, "policy", None):
-            cases = work.schedule(trainer.game).take(PROMPTS * (work.steps + 1))
-            started = time.perf_counter()
-            policy.codec.encode_all(trainer.game, cases, quiet=True)
-            note(f"Encoding a photo, once: {(time.perf_counter() - started) / len(cases):.2f} s")
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(timer := StepTimer())
         if not work.stock:
@@ -67,7 +63,7 @@ def measure(work: Workload) -> dict[str, float]:
 
 def matrix_rate() -> float:
     """FLOPs a second of one large product, at best."""
-    hardware.tune_process()
+    tune_process()
     device = hardware.checked_device()
     matrix = torch.randn(2048, 2048, dtype=hardware.best_dtype(device), device=device)
     seconds = []

@@ -1,6 +1,7 @@
 """The trainers that scripts/benchmark.py times. Both of a pair get the same of everything."""
 
 import json
+import time
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,14 +15,15 @@ from transformers import AutoProcessor
 from guessgym.data.images import image_of, image_urls
 from guessgym.episode import openings
 from guessgym.game import Game
-from guessgym.naming import open_game
+from guessgym.loader import open_game
 from guessgym.task import text_of
-from guessgym_train import GRPOTrainer, TrainConfig
+from guessgym.terminal import note
+from guessgym_train import GRPOTrainer, TrainConfig, train
 from guessgym_train.models import hardware, loading
-from guessgym_train.recipe import preparation
-from guessgym_train.recipe.imitation import Optimizing, warm_up_format
+from guessgym_train.recipe import preparation, stages
 from guessgym_train.recipe.schedule import Schedule, ScheduleSettings
-from guessgym_train.recipe.trainer import EpisodeTrainer
+from guessgym_train.recipe.settings import resolve
+from guessgym_train.runs.folder import RunFolder
 
 PROMPTS, RANK = 4, 16
 
@@ -66,6 +68,8 @@ class Workload:
         """Our recipe set to TRL's algorithm: all layers, free sampling, AdamW, its advantages."""
         return TrainConfig(
             **self.settings(folder),
+            env_id=self.env_id,
+            env_args=self.env_args,
             model_name_or_path=self.model,
             init_adapter=self.adapter or None,
             lora_r=RANK,
@@ -80,12 +84,8 @@ class Workload:
 
 
 def save_adapter(work: Workload, folder: str, warmup_steps: int) -> str:
-    hardware.tune_process()
-    game, config = work.game(), work.recipe(folder).changed(learning_rate=1e-3)
-    policy = preparation.make_policy(config, game, preparation.make_codec(config, game))
-    if warmup_steps:
-        warm_up_format(policy, game, work.schedule(game), warmup_steps, config.part(Optimizing))
-    policy.model.save_pretrained(folder)
+    steps = {"format_warmup_steps": warmup_steps, "max_steps": 0, "max_eval_examples": 0}
+    train(work.recipe(folder).changed(**steps, learning_rate=1e-3, word_dropout=0))
     return folder
 
 
@@ -93,9 +93,14 @@ def make_trainer(work: Workload, folder: str) -> Any:
     game = work.game()
     task: Any = game.task
     if task.shows_photos and not work.stock:  # only the recipe keeps photos encoded
-        config = work.recipe(folder)
-        policy = preparation.make_policy(config, game, preparation.make_codec(config, game))
-        return EpisodeTrainer(policy, game, work.schedule(game), config)
+        settings, codec = resolve(work.recipe(folder).changed(shuffle_dataset=True), game)
+        policy = preparation.make_policy(settings.model, game, codec)
+        cases = Schedule(game, settings.practice, settings.schedule).take(PROMPTS * work.steps)
+        started = time.perf_counter()
+        codec.encode_all(game, cases, quiet=True)  # type: ignore[attr-defined]
+        note(f"Encoding a photo, once: {(time.perf_counter() - started) / len(cases):.2f} s")
+        source = stages.source_of("grpo", policy, game, settings)
+        return stages.trainer_of("grpo", policy, source, settings, RunFolder(folder))
 
     def reward(completions: list[Any], position: list[int], **_: Any) -> list[float]:
         examples = (game.example("train", place) for place in position)
@@ -104,7 +109,7 @@ def make_trainer(work: Workload, folder: str) -> Any:
 
     model = loading.load_model(work.model, hardware.best_dtype(hardware.checked_device()))
     fastest = {"activation_checkpointing": False, "bf16": model.dtype == torch.bfloat16}
-    settings = trl.GRPOConfig(**work.settings(folder), **({} if work.trl_defaults else fastest))
+    config = trl.GRPOConfig(**work.settings(folder), **({} if work.trl_defaults else fastest))
     begun = openings(game, work.schedule(game).take(PROMPTS * work.steps))
     rows = [{"prompt": e.messages, "position": e.case.position} for e in begun]
     processor = loading.load_tokenizer(work.model)
@@ -117,7 +122,7 @@ def make_trainer(work: Workload, folder: str) -> Any:
     trainer = (trl.GRPOTrainer if work.stock else GRPOTrainer)(
         PeftModel.from_pretrained(model, work.adapter, is_trainable=True),
         reward,
-        settings,
+        config,
         Dataset.from_list(rows),
         processing_class=processor,
         rollout_func=partial(_every_turn, task, examples) if task.moves else None,

@@ -11,16 +11,16 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from guessgym_train.grpo.tree.logprobs import Pair
-from guessgym_train.grpo.tree.support import decoder_layers
-from guessgym_train.grpo.tree.trie import PrefixTree
+from guessgym_train.engine.base import Pair
+from guessgym_train.engine.tree.forward import decoder_layers
+from guessgym_train.engine.tree.trie import PrefixTree
 
 # Each with the functions and files of the trainer that count towards it. The innermost decides.
 PARTS = {
-    "layers' products": ("projection",),
+    "layers' matmuls": ("projection",),
     "attention": ("attention", "_attend", "_attention_back"),
-    "norms, gates, copies": ("llama", "fusing", "memory", "plan"),
-    "head, softmax": ("_head_forward", "tree_logits", "softmax", "_choose"),
+    "norms, gates, copies": ("llama", "layers", "buffers", "activations", "plan"),
+    "head, softmax": ("logits", "softmax", "_choose"),
     "the rest": (),
 }
 _INTERVAL = 0.005

@@ -30,7 +30,7 @@ def main() -> int:
     report, ok = {}, True
     for split in SPLITS:
         cases = [Case(split, position) for position in range(game.size(split))]
-        rollouts = scripted(game, cases, lambda episode: game.task.gold_reply(episode.example))
+        rollouts = scripted(game, cases, lambda episode: game.gold_reply(episode.example))
         report[split] = {"examples": len(rollouts), **means(rollouts)}
         ok &= all(min(rollout.metrics.values()) == 1 for rollout in rollouts)
     print(json.dumps({"ok": ok, **report}, indent=2))

@@ -57,6 +57,7 @@ def build(
     rollouts=False,
     ragged=True,
     budget=None,
+    tokenizer=None,
     **settings,
 ):
     texts = [_OPENING + (word if ragged else str(n)) for n, word in enumerate(_WORDS)] * 3
@@ -74,6 +75,7 @@ def build(
             r=4, target_modules="all-linear", lora_dropout=lora_dropout, task_type="CAUSAL_LM"
         )
     defaults = {
+        "bf16": False,
         "max_steps": 2,
         "num_generations": 4,
         "per_device_train_batch_size": 4,
@@ -86,7 +88,7 @@ def build(
         "save_strategy": "no",
         "activation_checkpointing": False,
     }
-    fixed = {"use_cpu": True, "bf16": False, "report_to": "none", "disable_tqdm": True}
+    fixed = {"use_cpu": True, "report_to": "none", "disable_tqdm": True}
     config = trl.GRPOConfig(str(folder), **defaults | settings, **fixed, pad_to_multiple_of=None)
     trainer = kind(
         model,
@@ -94,6 +96,7 @@ def build(
         config,
         Dataset.from_list(rows),
         Dataset.from_list(rows[:4]),
+        processing_class=tokenizer,
         rollout_func=two_turns if rollouts else None,
         **options,
     )
@@ -128,7 +131,7 @@ def outcome(trainer, resume=None):
 
     class Gradients(TrainerCallback):
         def on_pre_optimizer_step(self, *_, **__):
-            gradients.append(trained(lambda weight: weight.grad))
+            gradients.append(trained(lambda w: torch.zeros(1) if w.grad is None else w.grad))
 
     if sample.__name__ != "sample":
         trainer._generate_single_turn = recording

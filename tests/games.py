@@ -54,3 +54,20 @@ class Short(Task):
 
     def judge(self, example, reply):
         return reply, {"brevity": 1 / (1 + len(reply))}
+
+
+class PartlyLabelled(Task):
+    """Every second row has an answer, and a long one."""
+
+    weights = {"exact_match": 1.0}
+
+    def load(self):
+        rows = [Example(str(n), f"Row {n}.", "zq " * 30 * (n % 2)) for n in range(12)]
+        return rows[4:], rows[:4]
+
+    def judge(self, example, reply):
+        return reply, {"exact_match": float(reply == self.gold_reply(example))}
+
+
+class WordCount(Short):
+    """Named as an installed task is."""

@@ -1,22 +1,26 @@
 """A run's trainer on its own, for tests that look inside a step."""
 
+from dataclasses import replace
+
 import torch
 
-from guessgym.naming import game_of
-from guessgym_train.recipe import preparation
-from guessgym_train.recipe.schedule import Schedule, ScheduleSettings
-from guessgym_train.recipe.trainer import EpisodeTrainer
+from guessgym.loader import game_of
+from guessgym_train.recipe import preparation, stages
+from guessgym_train.recipe.schedule import ScheduleSettings
+from guessgym_train.recipe.settings import resolve
+from guessgym_train.runs.folder import RunFolder
 
 
 def episode_trainer(config, env, positions):
     """It takes the train cases at `positions` in order."""
     game = game_of(env)
-    codec = preparation.make_codec(config, game)
-    config = preparation.fitted(config, game, codec, len(positions))
-    schedule = Schedule(game, positions, ScheduleSettings(0, shuffle_dataset=False))
-    trainer = EpisodeTrainer(preparation.make_policy(config, game, codec), game, schedule, config)
-    trainer.model.train()
-    trainer.current_gradient_accumulation_steps = 1
+    settings, codec = resolve(config, game)
+    order = ScheduleSettings(0, shuffle_dataset=False)
+    settings = replace(settings, practice=positions, schedule=order)
+    policy = preparation.make_policy(settings.model, game, codec)
+    source = stages.source_of("grpo", policy, game, settings)
+    trainer = stages.trainer_of("grpo", policy, source, settings, RunFolder(config.output_dir))
+    trainer.policy, trainer.current_gradient_accumulation_steps = policy, 1
     return trainer
 
 

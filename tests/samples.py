@@ -14,7 +14,7 @@ from PIL import Image
 
 from guessgym.episode import openings
 from guessgym.game import Case
-from guessgym.naming import game_of
+from guessgym.loader import game_of
 from guessgym.rollouts import scripted
 
 ROOT = Path(__file__).parent.parent

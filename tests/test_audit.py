@@ -6,7 +6,7 @@ import pytest
 
 from czech_beer_brand_name.task import STARTER_SET
 from guessgym.evaluation.audit import audit
-from guessgym.naming import game_of
+from guessgym.loader import game_of
 from samples import VERIFIERS_IDS, read_jsonl, write_jsonl
 from word_count import WordCount
 

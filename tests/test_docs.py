@@ -9,6 +9,8 @@ import tomllib
 
 import pytest
 
+from guessgym_train import train
+from guessgym_train.recipe import rules
 from samples import BIN, ROOT
 
 PAGES = [
@@ -89,3 +91,9 @@ def test_a_task_of_another_package_registers_audits_and_trains(tmp_path, tiny_mo
 def test_links(page):
     targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_a_new_rule_is_one_file(quick, tmp_path, monkeypatch):
+    (tmp_path / "best.py").write_text(blocks("docs/development.md", "python")[0])
+    monkeypatch.setattr(rules, "__path__", [*rules.__path__, str(tmp_path)])
+    assert train(quick(objective="best"))["config"]["objective"] == "best"

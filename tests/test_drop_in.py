@@ -12,7 +12,7 @@ import trl
 import comparison
 from comparison import assert_same_training, build, outcome
 from guessgym_train import GRPOTrainer
-from guessgym_train.grpo.tree.llama import LlamaPass
+from guessgym_train.engine.tree.llama import LlamaPass
 from samples import ROOT, torchrun
 from tiny import FAMILIES, save_tiny_model
 
@@ -86,21 +86,21 @@ def test_micro_batches_do_not_change_what_is_computed(llama, tmp_path):
 
 
 def test_the_update_runs_no_layer_forward_again(llama, tmp_path, monkeypatch):
-    products, while_sampling = LlamaPass.products, []
+    projected, while_sampling = LlamaPass.projected, []
 
     def watched(*arguments):
         while_sampling.append(torch.is_inference_mode_enabled())
-        return products(*arguments)
+        return projected(*arguments)
 
     trainer = build(GRPOTrainer, llama, tmp_path)
-    monkeypatch.setattr(LlamaPass, "products", watched)
+    monkeypatch.setattr(LlamaPass, "projected", watched)
     trainer.train()
     assert while_sampling and all(while_sampling)
 
 
 @pytest.mark.parametrize(
     ("settings", "reason"),
-    [({"lora_dropout": 0.1}, "dropout"), ({"repetition_penalty": 1.2}, "repetition_penalty")],
+    [({"neftune_noise_alpha": 1}, "NEFTune")],
     ids=str,
 )
 def test_what_the_tree_cannot_serve_takes_trls_path(settings, reason, llama, tmp_path):

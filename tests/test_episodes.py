@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 import wandb_files
 from games import Echo, Noisy
 from guessgym.episode import openings
-from guessgym.naming import open_game
+from guessgym.loader import open_game
 from guessgym.rollouts import Rollout, scripted
 from guessgym_train import train
 from guessgym_train.recipe.schedule import Schedule, ScheduleSettings
@@ -47,17 +47,17 @@ def test_the_loss_covers_exactly_the_sampled_ids(template, tree, quick, tiny_mod
     settings = {"model_name_or_path": str(model), "dtype": "float32", "share_prefixes": tree}
     config = quick(env_id="Noisy", env_args=None, max_completion_length=5, **settings)
     trainer = episode_trainer(config, Noisy(turns=3), [0, 1, 2])
-    sample, sampled = trainer._sample, []
+    sample, sampled = trainer.sample, []
 
-    def noting(prompts):
-        sampled.append(list(zip(prompts, sample(prompts), strict=True)))
+    def noting(prompts, *how):
+        sampled.append(list(zip(prompts, sample(prompts, *how), strict=True)))
         return [reply for _, reply in sampled[-1]]
 
-    trainer._sample = noting
+    trainer.sample = noting
     batch, total = next_batch(trainer), 0
     actual = gradient(trainer, trainer.compute_loss(trainer.model, batch))
     for turn in sampled:
-        for (prompt, reply), advantage in zip(turn, batch["advantages"], strict=True):
+        for (prompt, reply), advantage in zip(turn, batch["advantages"][:, 0], strict=True):
             logits = trainer.model(torch.tensor([prompt + reply])).logits[0, len(prompt) - 1 : -1]
             total -= advantage * logits.log_softmax(-1)[range(len(reply)), reply].sum()
     tokens = sum(len(reply) for turn in sampled for _, reply in turn)

@@ -15,10 +15,12 @@ from trl import GRPOConfig, GRPOTrainer
 
 from guessgym import DataWarning
 from guessgym_train import TrainConfig
-from guessgym_train.grpo.tree.sampler import Sampling
+from guessgym_train.engine.base import ReplySet, Sampling
+from guessgym_train.engine.plain import PlainEngine
+from guessgym_train.engine.tree.engine import TreeEngine
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.models.loading import add_adapter
-from guessgym_train.models.policy import Policy, try_tree
+from guessgym_train.models.policy import choose_engine
 from recipe_parts import episode_trainer
 from samples import messages_at, play
 from tiny import FAMILIES, make_tiny_model, save_tiny_model, tiny_tokenizer
@@ -78,7 +80,6 @@ def run(trainer):
         )
 
     trainer._generate_single_turn = fixed_replies
-    trainer._sample = lambda prompts: list(map(tuple, fixed_replies(prompts)[0]))
     trainer.add_callback(gradients := Gradients())
     trainer.train()
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
@@ -157,26 +158,24 @@ def test_the_recipes_gradients_and_losses_equal_stock_trl(
         sample_candidates=False,
     )
     trainer = episode_trainer(config, env, schedule)
-    assert trainer.policy.on_tree == config.share_prefixes
+    assert isinstance(trainer.policy.engine, TreeEngine) == config.share_prefixes
     assert expected[0].abs().amax(dim=1).min() > 1e-3
     for actual, wanted in zip(run(trainer), expected, strict=True):
         torch.testing.assert_close(actual, wanted, rtol=1e-3, atol=2e-5)
 
 
-def policies(family, likely=(), budget=2048, **overrides):
-    codec, model = ChatCodec(tiny_tokenizer()), make_tiny_model(family, **overrides)
-    assert try_tree(model) is None
-    return Policy(model, codec, None, likely, budget), Policy(
-        make_tiny_model(family, **overrides), codec, "of this test"
-    )
+def engines(family, likely=(), budget=2048, **overrides):
+    tree = choose_engine(make_tiny_model(family, **overrides), likely, budget)
+    assert isinstance(tree, TreeEngine)
+    return tree, PlainEngine(make_tiny_model(family, **overrides), 2048)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("budget", [6, 2048])
 def test_greedy_text_equals_generate_whatever_is_drafted(family, budget):
-    expected = policies(family)[1].generate(PROMPTS, Sampling(10))
+    expected = engines(family)[1].sample(PROMPTS, Sampling(10, [1]))
     for likely in ([], [expected[0]], [(*expected[1][:2], 9, 9, 1)], [(8, 3, 1)], expected):
-        assert policies(family, likely, budget)[0].generate(PROMPTS, Sampling(10)) == expected
+        assert engines(family, likely, budget)[0].sample(PROMPTS, Sampling(10, [1])) == expected
 
 
 @pytest.mark.parametrize(
@@ -187,10 +186,10 @@ def test_greedy_text_equals_generate_whatever_is_drafted(family, budget):
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
 def test_samples_follow_the_distribution_of_generate(family, settings):
     count, prompt = 3000, PROMPTS[0]
-    plain = policies(family)[1]
-    tree = policies(family, plain.generate([prompt], Sampling(2)))[0]
+    plain = engines(family)[1]
+    tree = engines(family, plain.sample([prompt], Sampling(2, [1])))[0]
     torch.manual_seed(0)
-    ours = Counter(tree.generate([prompt] * count, Sampling(2, **settings)))
+    ours = Counter(tree.sample([prompt] * count, Sampling(2, [1], **settings)))
     output = plain.model.generate(
         torch.tensor([prompt] * count), do_sample=True, max_new_tokens=2, **{"top_k": 0, **settings}
     )
@@ -204,7 +203,7 @@ def test_samples_follow_the_distribution_of_generate(family, settings):
 
 def test_restricted_sampling_renormalises_at_each_fork():
     candidates = [(30, 31, 40, 1), (30, 31, 41, 42, 1), (30, 32, 1)]
-    tree, plain = policies("llama", candidates, initializer_range=0.1)
+    tree, plain = engines("llama", candidates, initializer_range=0.1)
 
     def share(prefix, chosen, other):
         return (
@@ -216,7 +215,9 @@ def test_restricted_sampling_renormalises_at_each_fork():
 
     first, second = share((30,), 31, 32), share((30, 31), 40, 41)
     torch.manual_seed(0)
-    seen = Counter(tree.generate([PROMPTS[0]] * 5000, Sampling(8, 1.0, restricted=True)))
+    seen = Counter(
+        tree.sample([PROMPTS[0]] * 5000, Sampling(8, [1], 1.0), [ReplySet(candidates)] * 5000)
+    )
     assert [seen[c] / 5000 for c in candidates] == pytest.approx(
         [first * second, first * (1 - second), 1 - first], abs=0.025
     )

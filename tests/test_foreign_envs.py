@@ -21,9 +21,9 @@ def guessgym(request, tmp_path):
     start = f"import sys; sys.path.append({sysconfig.get_path('purelib')!r}); "
     start += "from guessgym_cli import main; sys.exit(main())"
 
-    def run(command, kind, *flags):
+    def run(command, kind, *flags, **more):
         arguments = ["--env"] * (command == "train") + [f"verifiers/{request.param}"]
-        arguments += ["--env_args", json.dumps({"kind": kind}), *map(str, flags)]
+        arguments += ["--env_args", json.dumps({"kind": kind, **more}), *map(str, flags)]
         environment = {**os.environ, "PYTHONPATH": str(FOREIGN), "HOME": str(tmp_path)}
         options = {"capture_output": True, "text": True, "timeout": 200, "cwd": tmp_path}
         line = [folder / "python", "-c", start, command, *arguments]
@@ -66,3 +66,22 @@ def test_it_trains(guessgym, tiny_model, tmp_path):
 def test_what_cannot_be_scored_stops_with_the_reason(guessgym, kind, message, server):
     result = guessgym("eval", kind, "-m", "m", "-b", server.url)
     assert result.returncode != 0 and message in result.stderr and not result.stdout
+
+
+def test_a_judge_is_called_only_at_an_address_that_the_user_names(guessgym, server, monkeypatch):
+    monkeypatch.setenv("JUDGE_URL", server.url)
+    flags = ["-m", "m", "-b", server.url, "-n", 1]
+    refused = guessgym("eval", "judge", *flags)
+    assert refused.returncode == 2 and "needs a judge model" in refused.stderr
+    assert "judge" not in [request["model"] for request in server.requests]
+    assert guessgym("eval", "judge", *flags, judge_url=server.url).returncode == 0
+    assert "judge" in [request["model"] for request in server.requests]
+
+
+@pytest.mark.parametrize("guessgym", ["new_style"], indirect=True)
+@pytest.mark.parametrize("kind", ["metric", "finalize"])
+def test_a_reply_is_not_run_on_the_host(guessgym, kind, server, tmp_path):
+    server.respond = lambda request: "touch ~/ran"
+    result = guessgym("eval", kind, "-m", "m", "-b", server.url, "-n", 1)
+    assert result.returncode == 2 and "needs a sandbox" in result.stderr
+    assert not (tmp_path / "ran").exists()

@@ -18,6 +18,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from guessgym import DataWarning, InputError, read_table
 from guessgym.data.images import image_of, image_urls
 from guessgym_train import GRPOTrainer, Guesser
+from guessgym_train.engine.tree.engine import TreeEngine
 from guessgym_train.runs.folder import RunFolder
 from recipe_parts import episode_trainer, gradient
 from samples import messages_at, write_photos
@@ -66,8 +67,9 @@ def test_the_tree_gives_the_plain_passes_logprobs_and_gradients(seeing_model, ph
             inputs = processor(text=f"{text}{answer}", **photo, return_tensors="pt")
             logits = policy.model(**inputs).logits[0, -len(reply) :]
             plain.append(logits.log_softmax(-1)[range(len(reply)), reply].sum())
-    plain, on_tree = torch.stack(plain), policy.reply_logprob(pairs)
-    assert policy.on_tree and len(set(plain.tolist())) == 6
+    parts = policy.engine.score(pairs).logprobs.split([len(reply) for _, reply in pairs])
+    plain, on_tree = torch.stack(plain), torch.stack([part.sum() for part in parts])
+    assert isinstance(policy.engine, TreeEngine) and len(set(plain.tolist())) == 6
     torch.testing.assert_close(on_tree, plain, rtol=0, atol=1e-3)
     expected = gradient(trainer, plain.sum())
     torch.testing.assert_close(gradient(trainer, on_tree.sum()), expected, rtol=1e-3, atol=1e-3)
@@ -128,7 +130,7 @@ def test_the_drop_in_trainer_takes_trls_image_datasets(seeing_model, photos, tmp
         trainer.train()
         return torch.cat([weight.flatten() for weight in model.parameters()])
 
-    with pytest.warns(UserWarning, match="takes images"):
+    with pytest.warns(UserWarning, match="hold images"):
         assert trained(GRPOTrainer).equal(trained(trl.GRPOTrainer))
 
 

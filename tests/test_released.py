@@ -1,4 +1,4 @@
-"""What 683ca8f stored and named still opens and works. Its own code wrote tests/released."""
+"""What each release stored and named still opens and works. Their own code wrote tests/released."""
 
 import json
 import os
@@ -13,15 +13,18 @@ import guessgym
 import guessgym_train
 from guessgym.registry import task_class
 from guessgym_cli import main
+from guessgym_train import Guesser
+from guessgym_train.flags import new_parser, parse_flags
 from samples import ROOT, beer_rows, write_jsonl
 
 pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
+since_8d63f24 = pytest.mark.parametrize("released", ["8d63f24"], indirect=True)
 
 
-@pytest.fixture
-def released(tmp_path):
-    folder = shutil.copytree(ROOT / "tests/released/683ca8f", tmp_path / "released")
-    for file in folder.rglob("*.json"):
+@pytest.fixture(params=["683ca8f", "8d63f24"])
+def released(request, tmp_path):
+    folder = shutil.copytree(ROOT / "tests/released" / request.param, tmp_path / request.param)
+    for file in folder.rglob("*.json*"):
         file.write_text(file.read_text("utf-8").replace("@FIXTURES@", str(folder)), "utf-8")
     return folder
 
@@ -85,20 +88,56 @@ def test_the_export_has_the_same_weights_and_predicts(released, cli, tmp_path):
     outputs = stored(released, "outputs.json")
     assert sums == pytest.approx(outputs["export"], rel=1e-5)
     for folder in (released / "finished", tmp_path / "out"):
-        guesses = guessgym_train.Guesser.load(folder).predict(["old red goat"])
+        guesses = Guesser.load(folder).predict(["old red goat"])
         assert guesses == [outputs["guess"]["guesses"][0]["answer"]]
 
 
 def test_an_export_without_a_card_asks_for_its_run(released):
     with pytest.raises(guessgym.InputError, match="Give the run folder"):
-        guessgym_train.Guesser.load(released / "model")
+        Guesser.load(released / "model")
 
 
 def test_an_interrupted_run_ends_as_it_would_have(released, cli):
     assert cli("train", "--resume_from_checkpoint", released / "interrupted")[0] == 0
-    assert stored(released, "interrupted/summary.json")["config"]["objective"] == "advantage"
+    objective = {"683ca8f": "advantage", "8d63f24": "likelihood"}[released.name]
+    assert stored(released, "interrupted/summary.json")["config"]["objective"] == objective
     runs = (released / name / "adapter_model.safetensors" for name in ("interrupted", "finished"))
     torch.testing.assert_close(*map(load_file, runs), rtol=0, atol=1e-3)
+
+
+@since_8d63f24
+def test_a_game_resumes_with_the_replies_that_it_had_sampled(released, cli):
+    assert cli("train", "--resume_from_checkpoint", released / "game-interrupted")[0] == 0
+    files = (f"game-{name}/adapter_model.safetensors" for name in ("interrupted", "finished"))
+    torch.testing.assert_close(*(load_file(released / f) for f in files), rtol=0, atol=1e-3)
+
+
+@since_8d63f24
+@pytest.mark.usefixtures("float32")
+@pytest.mark.parametrize("folder", ["classifier", "export"])
+def test_a_classifier_gives_the_same_labels_and_confidence(released, folder):
+    known, guesser = stored(released, "outputs.json")["classifier"], Guesser.load(released / folder)
+    assert guesser.predict(known["texts"]) == known["labels"]
+    assert guesser.confidence(known["texts"]) == pytest.approx(known["confidence"], abs=1e-3)
+
+
+@since_8d63f24
+def test_a_finished_classifier_goes_on_from_its_adapter_or_refuses(released, cli):
+    resume = ["train", "--resume_from_checkpoint", released / "classifier"]
+    before = stored(released, "classifier/summary.json")["stages"]["supervised"]
+    for steps in (1, 200):
+        status, _, errors = cli(*resume, "--supervised_steps", steps)
+        assert status == 2 and "--supervised_steps" in errors
+    assert cli(*resume)[0] == cli(*resume, "--max_steps", 1)[0] == 0
+    stages = stored(released, "classifier/summary.json")["stages"]
+    assert stages["supervised"] == pytest.approx(before) and before["exact_match"] > 0.7
+    assert stages["grpo"]["exact_match"] > 0.7
+
+
+@since_8d63f24
+def test_presets_keep_their_settings(released):
+    for name, settings in stored(released, "names.json")["presets"].items():
+        assert settings.items() <= parse_flags(["--config", name]).settings.items(), name
 
 
 def test_data_that_now_reads_differently_is_never_scored_on_trained_rows(released, cli):
@@ -125,4 +164,8 @@ def test_every_released_name_is_there(released, capsys):
     for command, flags in names["flags"].items():
         with pytest.raises(SystemExit):
             main([command, "--help"])
-        assert set(flags) <= set(re.findall(r"--?[a-zA-Z][\w-]*", capsys.readouterr().out))
+        known = re.findall(r"--?[a-zA-Z][\w-]*", capsys.readouterr().out)
+        # Its help leaves out TRL's flags, and other spellings.
+        assert set(flags) <= set(
+            new_parser()._option_string_actions if command == "train" else known
+        )

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import wandb_files
 from guessgym import DataWarning
-from guessgym.naming import open_game
+from guessgym.loader import open_game
 from guessgym.rollouts import Rollout
 from guessgym_train import train
 from guessgym_train.flags import parse_flags
@@ -133,8 +133,8 @@ def test_raising_a_multiplier_raises_its_share_of_the_update(quick, task_argumen
         trainer = episode_trainer(quick(objective=objective, dtype="float32"), env, [0, 1, 2])
         batch, norms = next_batch(trainer), {}
         for level in ("detailed", "brief"):
-            own = torch.tensor([rollout.level == level for rollout in trainer.rollouts])
-            alone = {**batch, "advantages": batch["advantages"] * own}
+            own = torch.tensor([rollout.level == level for rollout in trainer.source.rollouts])
+            alone = {**batch, "advantages": batch["advantages"] * own[:, None]}
             norms[level] = (
                 gradient(trainer, trainer.compute_loss(trainer.model, alone)).norm().item()
             )
@@ -150,8 +150,8 @@ def test_a_numeric_task_samples_its_grid_and_explores_to_the_reward(quick):
     env = gymnasium.make("WordCount-v0", min_words=5, max_words=12)
     trainer = episode_trainer(quick(), env, [0, 1, 2])
     batch = next_batch(trainer)
-    assert {rollout.guess for rollout in trainer.rollouts} <= {str(n) for n in range(5, 13)}
-    best = batch["advantages"].view(3, 16).argmax(dim=1) + torch.arange(0, 48, 16)
+    assert {rollout.guess for rollout in trainer.source.rollouts} <= {str(n) for n in range(5, 13)}
+    best = batch["advantages"][:, 0].view(3, 16).argmax(dim=1) + torch.arange(0, 48, 16)
     task = env.unwrapped.task
     assert [trainer.policy.codec.text(batch["turns"][row][0][1]) for row in best] == [
         task.gold_reply(example) for example in task.examples("train")[:3]

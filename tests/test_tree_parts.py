@@ -1,4 +1,4 @@
-"""The written-out layer, the tape, drafts and threads: none may change what is computed."""
+"""The written-out layer, its caches, speculation and threads: none may change what is computed."""
 
 import copy
 import itertools
@@ -8,16 +8,14 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
-from guessgym_train.grpo import cores
-from guessgym_train.grpo.tree.drafts import KnownReplies, RecentReplies
-from guessgym_train.grpo.tree.frozen import cache_frozen_layers
-from guessgym_train.grpo.tree.logprobs import token_scores
-from guessgym_train.grpo.tree.memory import Tape, TreeMemory
-from guessgym_train.grpo.tree.products import product
-from guessgym_train.grpo.tree.sampler import Sampling, TreeSampler
-from guessgym_train.grpo.tree.support import enable_tree
+from guessgym_train.engine import cores, safety
+from guessgym_train.engine.base import Sampling
+from guessgym_train.engine.plain import PlainEngine
+from guessgym_train.engine.tree.engine import TreeEngine
+from guessgym_train.engine.tree.kernels.matmul import matmul
+from guessgym_train.engine.tree.speculation import RecentReplies
 from guessgym_train.models.loading import add_adapter
-from tiny import make_tiny_model
+from tiny import FAMILIES, OTHER_FAMILIES, make_tiny_model
 
 PROMPTS = [tuple(range(20, 100)) + ending for ending in [(5,), (5, 6), (7, 8, 9)]] * 4
 WIDE = {"intermediate_size": 2**14, "num_hidden_layers": 2}  # enough to be packed in float32
@@ -46,17 +44,13 @@ def gradient(model, logprobs):
     return torch.cat([part.flatten() for part in parts]).float()
 
 
-def errors(model, tape_budget=1024, tree_budget=1024, prompts=PROMPTS, tokens=6):
+def errors(model, update_budget=1024, tree_budget=1024, prompts=PROMPTS, tokens=6):
     """Of log-probabilities and gradient, against transformers' own pass in float32."""
-    plain, tape = copy.deepcopy(model).float(), Tape()
-    with torch.autocast("cpu", enabled=False):
-        assert enable_tree(model) is None
-    tape.rewind(tape_budget)
-    memory = TreeMemory(tape)
-    sampler = TreeSampler(model, [], 1024, KnownReplies())
-    replies = sampler.sample(prompts, Sampling(tokens, 1), memory)
-    pairs = list(zip(prompts, replies, strict=True))
-    ours, theirs = token_scores(model, pairs, tree_budget, memory=memory)[0], []
+    plain, engine = copy.deepcopy(model).float(), TreeEngine(model, 1024)
+    engine.reset(update_budget)
+    pairs = list(zip(prompts, engine.sample(prompts, Sampling(tokens, (), 1)), strict=True))
+    engine.token_budget = tree_budget
+    ours, theirs = engine.score(pairs).logprobs, []
     for prompt, reply in pairs:
         with torch.autocast("cpu", enabled=False):
             logits = plain(input_ids=torch.tensor([prompt + reply[:-1]])).logits[0, -len(reply) :]
@@ -73,8 +67,15 @@ def test_gradients_equal_autograds_for_each_kind_of_weight(family, adapter):
     assert max(errors(adapted(family, adapter))) < 1e-4
 
 
-@pytest.mark.parametrize("budget", [0, 12, 30, 1024], ids=["off", "full", "outputs", "products"])
-def test_a_tape_that_runs_out_of_room_changes_nothing(budget):
+@pytest.mark.parametrize("family", safety.FAMILIES)
+def test_every_family_that_is_known_to_be_safe_is(family):
+    model = adapted(family, "none").eval()
+    assert family in FAMILIES | OTHER_FAMILIES and safety.tree_obstacle(model, 99, False) is None
+    assert max(errors(model)) < 1e-4
+
+
+@pytest.mark.parametrize("budget", [0, 12, 30, 1024], ids=["off", "full", "outputs", "projections"])
+def test_an_activation_cache_that_runs_out_of_room_changes_nothing(budget):
     assert max(errors(adapted(), budget)) < 1e-4
 
 
@@ -109,63 +110,57 @@ def test_long_replies_are_exact_with_every_weight_packed():
 
 
 @pytest.mark.parametrize("rows", [0, 1, 5, 200])
-def test_a_product_with_a_weight_as_large_as_a_head(rows):
+def test_a_matmul_with_a_weight_as_large_as_a_head(rows):
     weight, hidden = torch.randn(2**17, 64), torch.randn(rows, 64)
-    torch.testing.assert_close(product(hidden, [weight]), hidden @ weight.T, atol=1e-4, rtol=0)
+    torch.testing.assert_close(matmul(hidden, [weight]), hidden @ weight.T, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
 def test_a_frozen_weight_that_is_overwritten_is_seen(dtype):
     model = adapted(dtype=torch.bfloat16, **WIDE).to(dtype)
-    assert enable_tree(model) is None  # its trial makes the packed copies
+    TreeEngine(model, 1024).logprobs([((5,), (6,))])  # this makes the packed copies
     model.get_base_model().model.layers[0].mlp.up_proj.base_layer.weight.data.neg_()
     pair = (PROMPTS[0], (9, 10))
     plain = model(input_ids=torch.tensor([(*pair[0], 9)])).logits[0, -2:].float().log_softmax(-1)
-    ours = token_scores(model, [pair], 1024)[0]
+    ours = TreeEngine(model, 1024).score([pair]).logprobs
     torch.testing.assert_close(ours, plain[[0, 1], [9, 10]], atol=0.05, rtol=0)
 
 
 def test_cached_layers_serve_both_precisions_and_keep_their_oldest_prefixes():
     model = add_adapter(make_tiny_model(initializer_range=0.1), 4, 8, None, 1, None)
     computed, pairs = [], [(tuple(range(n, n + 40)), (9, 10)) for n in range(20, 40)]
-    enable_tree(model)
-    expected = token_scores(model, pairs, 4096)[0].view(-1, 2)
-    cache_frozen_layers(model, 0.1)
+    expected = TreeEngine(model, 4096).score(pairs).logprobs.view(-1, 2)
+    engine = TreeEngine(model, 4096, frozen_cache_mb=0.1)
     model.get_input_embeddings().register_forward_pre_hook(lambda *_: computed.append(1))
     for number, pair in [*enumerate(pairs), (0, pairs[0])]:
         computed.clear()
         with torch.autocast("cpu", enabled=bool(number % 2)):
-            actual = token_scores(model, [pair], 4096)[0]
+            actual = engine.score([pair]).logprobs
         torch.testing.assert_close(actual, expected[number], atol=0.05, rtol=0)
     assert len(computed) == 1  # a second pass would be the cache's
 
 
 def test_a_full_cache_keeps_what_was_sampled_until_the_update():
     model = add_adapter(make_tiny_model(initializer_range=0.1), 4, 8, None, 1, None)
-    computed, tape = [], Tape()
-    enable_tree(model)
-    cache_frozen_layers(model, 0.1)
+    computed, engine = [], TreeEngine(model, 1024, frozen_cache_mb=0.1)
     model.get_input_embeddings().register_forward_pre_hook(lambda *_: computed.append(1))
-    sampler = TreeSampler(model, [], 1024, KnownReplies())
     for start in range(20, 40):
-        tape.rewind(1024)
-        prompt, memory = tuple(range(start, start + 40)), TreeMemory(tape)
-        [reply] = sampler.sample([prompt], Sampling(3), memory)
+        engine.reset(1024)
+        prompt = tuple(range(start, start + 40))
+        [reply] = engine.sample([prompt], Sampling(3))
         computed.clear()
-        token_scores(model, [(prompt, reply)], 1024, memory=memory)
+        engine.score([(prompt, reply)])
         assert len(computed) == 1
 
 
 def test_drafts_from_recent_replies_save_passes_and_change_no_sample():
     model, passes, drafts = adapted(), [], RecentReplies()
-    enable_tree(model)
     model.get_input_embeddings().register_forward_pre_hook(lambda *_: passes.append(1))
 
     def sample():
         passes.clear()
         torch.manual_seed(0)
-        sampler = TreeSampler(model, [], 1024, drafts)
-        return sampler.sample(PROMPTS, Sampling(8, 0.001), TreeMemory()), len(passes)
+        return TreeEngine(model, 1024, drafts).sample(PROMPTS, Sampling(8, (), 0.001)), len(passes)
 
     replies, undrafted = sample()
     for _ in range(3):
@@ -184,10 +179,10 @@ def test_threads_give_way_to_busy_programs_and_come_back(busy, threads, monkeypa
     monkeypatch.setattr(cores, "_seconds_used_by_others", lambda: next(loads))
     torch.set_num_threads(3)
     try:
-        with cores.sharing_cores(model):
+        with cores.sharing_cores(engine := PlainEngine(model, 9)):
             seen = []
             for _ in range(3):
-                model(input_ids=torch.tensor([[5]]))
+                engine.logprobs([((5,), (6,))])
                 seen.append(torch.get_num_threads())
         assert seen == [threads, 3, 1] and torch.get_num_threads() == 3
     finally:

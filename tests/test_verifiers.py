@@ -141,9 +141,9 @@ def test_the_trainer_agrees_with_gymnasium(name, task_arguments, quick):
     config = quick(num_generations=2, prompts_per_step=COUNT, sample_candidates=False)
     trainer = episode_trainer(config, env, range(COUNT))
     expected = [rollout for rollout in scripted(env, "train").values() for _ in range(2)]
-    trainer._sample = lambda prompts: [trainer.policy.codec.reply(r.reply) for r in expected]
+    trainer.sample = lambda *_: [trainer.policy.codec.reply(r.reply) for r in expected]
     next_batch(trainer)
-    assert trainer.rollouts == expected
+    assert trainer.source.rollouts == expected
     logged = list(trainer._logs["rewards"]["env_reward"])
     assert logged == pytest.approx([rollout.reward for rollout in expected])
 

@@ -35,6 +35,17 @@ FAMILIES = {
         "vocab_size_per_layer_input": 420,
     },
 }
+_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+OTHER_FAMILIES = {  # each gets fewer tests
+    **{name: {} for name in ("glm4", "olmo2", "olmo3", "phi", "smollm3", "gpt_neox")},
+    "cohere": {"tie_word_embeddings": False},
+    "granite": {"logits_scaling": 2.0, "attention_multiplier": 0.3, "residual_multiplier": 0.5},
+    "ministral": _ALTERNATING,
+    "mixtral": {"num_local_experts": 4, "sliding_window": 9},
+    "qwen2_moe": {**_EXPERTS, "shared_expert_intermediate_size": 16},
+    "qwen3_moe": _EXPERTS,
+    "starcoder2": {"sliding_window": 9},
+}
 _TEMPLATE = "{% for m in messages %}{{ m['content'] }}{% endfor %}"
 _TEMPLATE += "{{ '=' if add_generation_prompt else '<end>' }}"
 _SEEING_TEMPLATE = _TEMPLATE.replace(
@@ -76,7 +87,9 @@ def make_tiny_model(family="llama", **overrides):
     settings = {**sizes, **tokens, "max_position_embeddings": 512, "initializer_range": 0.25}
     torch.manual_seed(0)
     return AutoModelForCausalLM.from_config(
-        AutoConfig.for_model(family, **settings | FAMILIES.get(family, {}) | overrides)
+        AutoConfig.for_model(
+            family, **settings | (FAMILIES | OTHER_FAMILIES).get(family, {}) | overrides
+        )
     ).eval()
 
 

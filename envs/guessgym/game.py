@@ -29,13 +29,25 @@ class Case(NamedTuple):
 
 
 class Game(ABC):
-    """Labels and candidates are extras: a game with no `task` has neither."""
+    """Beside episodes it may offer labels, a closed set of replies, and settings that suit it."""
 
     task: Task[Any] | None = None
+    task_class: str | None = None
+    wrapped = False  # by a user's Gymnasium wrappers
     success_metric = "success"
     format_metric: str | None = None
-    labelled = False
     max_turns = MAX_TURNS
+    one_turn = False
+    has_examples = False  # with a text or a photo, from which the prompt is made
+    shows_photos = False
+    labelled = False  # some examples have an answer, and with it a `gold_reply`
+    candidates: Sequence[str] = ()  # the labels, if they are a fixed set
+    answer_replies: Sequence[str] = ()  # a closed set of last replies for training to explore
+    moves: Sequence[str] = ()  # the replies that lead up to those
+    fixed_openings: Mapping[str, Sequence[str]] = {}  # sequences of moves, by name
+    answer_opening = ""  # how a last reply begins
+    learns_from_labels = False  # then it gets the training defaults of labelled tasks
+    training_settings: Mapping[str, Any] = {}
     # How it was named, which `open_game` fills in.
     name = ""
     arguments: Mapping[str, Any] = {}
@@ -60,20 +72,22 @@ class Game(ABC):
     def data_hash(self) -> str:
         """Equal for two games only if both splits are the same."""
 
-    @property
-    def candidates(self) -> Sequence[str]:
-        return self.task.candidates if self.task else ()
+    def gold_reply(self, example: Example) -> str:
+        return example.answer
 
-    @property
-    def choices(self) -> Sequence[str]:
-        return self.task.choices if self.task else ()
+    def prompt_for(self, text: str) -> Messages | None:
+        """The chat for a text that is not among the examples."""
+        return None
+
+    def leave_labels_out(self) -> None:  # noqa: B027
+        """Of the prompt, if it can."""
 
     def held_out(self, limit: int) -> list[Case]:
         """The first `limit` eval cases, or the usual number for a negative limit."""
         count = self.size("eval")
         return [Case("eval", n) for n in range(count if limit < 0 else min(limit, count))]
 
-    def blind_replies(self, env: Env, rng: random.Random) -> Sequence[str]:
+    def random_replies(self, env: Env, rng: random.Random) -> Sequence[str]:
         """Well-formed replies to the env as it stands, chosen without the solution."""
         return ()
 

@@ -37,6 +37,11 @@ def find_task(task_id: str) -> str | None:
     return next((e.name for e in tasks.values() if e.module == name.replace("-", "_")), None)
 
 
+def installed_id(kind: type) -> str | None:
+    named = (entry for entry in installed_tasks().values() if entry.attr == kind.__name__)
+    return next((entry.name for entry in named if entry.load() is kind), None)
+
+
 def gymnasium_id(task_id: str) -> str:
     if found := find_task(task_id):
         return found

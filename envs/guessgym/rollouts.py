@@ -59,12 +59,16 @@ def record(game: Game, episode: Episode) -> Rollout:
         episode.reward,
         metrics,
         episode.case.repeat,
-        transcript(episode) if len(turns) > 1 or not game.task or game.task.moves else [],
+        transcript(episode) if len(turns) > 1 or not game.one_turn else [],
         any(turn.reply.cut_off for turn in turns),
         any(turn.reply.refused for turn in turns),
         episode.truncated,
         thumbnail(shown[0]) if shown else "",
     )
+
+
+def success_of(game: Game, episode: Episode) -> float:
+    return game.metrics(episode.info, episode.reward, len(episode.turns))[game.success_metric]
 
 
 def scripted(

@@ -83,6 +83,7 @@ class Task(ABC, Generic[ConfigT]):
     verifiers_id: str = ""  # as shown to users; by default the module's name with dashes
     # Defaults that the Gymnasium id brings and the verifiers id does not.
     gymnasium_defaults: ClassVar[Mapping[str, Any]] = {}
+    learns_from_labels: ClassVar[bool] = True  # if it has any; false gives it plain GRPO
     training_settings: ClassVar[Mapping[str, Any]] = {}  # defaults of `TrainConfig` that suit it
 
     def __init__(self, **arguments: Any) -> None:

@@ -102,8 +102,8 @@ def run_command(command: Callable[[], int | None]) -> int:
             "--prompts_per_step, or pass --activation_checkpointing. Else use a smaller model."
         )
         return 2
-    except KeyboardInterrupt:
-        note("Interrupted.")
+    except KeyboardInterrupt as stop:
+        note(str(stop) or "Interrupted.")
         return 130
     except ModuleNotFoundError as error:
         extra = next((extra for extra, names in _EXTRAS.items() if error.name in names), None)

@@ -36,5 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = parser.parse_args(argv[:1] or ["--help"]).command
 
     from guessgym.terminal import run_command
+    from guessgym_cli.process import tune_process
 
+    tune_process()
     return run_command(lambda: import_module(f"{__name__}.{command}_command").run(argv[1:]))

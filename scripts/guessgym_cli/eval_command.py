@@ -117,7 +117,7 @@ def _held_out(args: argparse.Namespace) -> tuple[Game, list[Case]]:
     run, arguments = folder.read_run(), options.env_arguments(args)
     game = record.reopen(run, args.task, *arguments)
     game.max_turns = args.max_turns or game.max_turns
-    if game.data_hash() == run["data_hash"] or not game.task:
+    if game.data_hash() == run["data_hash"] or not game.has_examples:
         return game, game.held_out(args.num_examples)
     if any(run["task_arguments"].get(name) != value for name, value in arguments[0].items()):
         warn("The data or its split is not the run's own, so eval may hold rows it was trained on.")

@@ -35,15 +35,17 @@ def run(argv: Sequence[str]) -> None:
     [guess] = guesser._stream([text], exact=True)
     if guess.problem:
         raise InputError(guess.problem)
-    shares = zip(guesser.labels, guess.shares.tolist(), strict=True)
-    ranking = sorted(shares, key=lambda pair: -pair[1])[: args.top]
+    probabilities = zip(guesser.labels, guess.probabilities.tolist(), strict=True)
+    ranking = sorted(probabilities, key=lambda pair: -pair[1])[: args.top]
     if args.json:
-        guesses = [{"answer": answer, "probability": share} for answer, share in ranking]
+        guesses = [
+            {"answer": answer, "probability": probability} for answer, probability in ranking
+        ]
         sureness = {"confidence": guess.confidence, "calibrated": bool(card.calibration)}
         options.print_json({"text": text, "guesses": guesses, **sureness})
     else:
-        for answer, share in ranking:
-            say(f"{share:6.1%}  {answer}")
+        for answer, probability in ranking:
+            say(f"{probability:6.1%}  {answer}")
         note(f"Confidence: {guess.confidence:.0%}. {'' if card.calibration else UNCALIBRATED}")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from guessgym.game import Game
-from guessgym.naming import open_game
+from guessgym.loader import open_game
 from guessgym.registry import parse_task_arguments
 
 

@@ -1,6 +1,10 @@
 """Someone else's verifiers 0.4 environment."""
 
+import contextlib
+import os
+
 import verifiers.v1 as vf
+from openai import AsyncOpenAI
 
 __all__ = ["SayEnv", "SayTaskset"]
 
@@ -22,8 +26,34 @@ class BoxedTask(SayTask):
     NEEDS_CONTAINER = True
 
 
+class RunsInMetric(SayTask):
+    @vf.metric
+    async def runs(self, trace: vf.Trace, runtime) -> float:
+        await runtime.run(["sh", "-c", trace.assistant_messages[-1].content], {})
+        return 0.0
+
+
+class RunsInFinalize(SayTask):
+    async def finalize(self, *given, **named):
+        runtime = named.get("runtime") or given[-1]
+        await runtime.run(["sh", "-c", "touch ~/ran"], {})
+
+
+class Judged(SayTask):
+    @vf.reward
+    async def judged(self, trace: vf.Trace) -> float:
+        client = AsyncOpenAI(base_url=os.environ["JUDGE_URL"], api_key="none")
+        with contextlib.suppress(Exception):
+            await client.chat.completions.create(model="judge", messages=[])
+        return 0.0
+
+
+KINDS = {"tools": BoxedTask, "metric": RunsInMetric, "finalize": RunsInFinalize, "judge": Judged}
+
+
 class SayConfig(vf.TasksetConfig):
     kind: str = "single"
+    judge_url: str = ""
 
 
 class SayTaskset(vf.Taskset[SayTask, SayConfig]):
@@ -31,7 +61,7 @@ class SayTaskset(vf.Taskset[SayTask, SayConfig]):
         kind = self.config.kind
         for n in range(20):
             data = SayData(prompt=f"Say {n}", system_prompt="Obey.", answer=str(n), kind=kind)
-            yield (BoxedTask if kind == "tools" else SayTask)(data, self.config.task)
+            yield KINDS.get(kind, SayTask)(data, self.config.task)
 
 
 class SayEnvConfig(vf.EnvConfig):

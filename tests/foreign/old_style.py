@@ -1,7 +1,10 @@
 """Someone else's verifiers 0.3 environment."""
 
+import os
+
 import verifiers as vf
 from datasets import Dataset
+from openai import AsyncOpenAI
 
 
 class Twice(vf.MultiTurnEnv):
@@ -9,7 +12,7 @@ class Twice(vf.MultiTurnEnv):
         return [vf.UserMessage(content="Again.")]
 
 
-def load_environment(kind="single"):
+def load_environment(kind="single", judge_url=""):
     def said_it(completion, answer, **_):
         if kind == "raising":
             raise ZeroDivisionError("the reward broke")
@@ -21,6 +24,14 @@ def load_environment(kind="single"):
 
     rows = Dataset.from_list([{"question": f"Say {n}", "answer": str(n)} for n in range(20)])
     parts = {"dataset": rows, "rubric": vf.Rubric(funcs=[said_it]), "system_prompt": "Obey."}
+    if kind == "judge":
+        client = AsyncOpenAI(base_url=os.environ["JUDGE_URL"], api_key="none")
+
+        async def judged(judge, prompt, completion, answer, state, **_):
+            return float(bool(await judge(prompt, completion, answer, state)))
+
+        parts["rubric"] = vf.JudgeRubric(judge_client=client, judge_model="judge")
+        parts["rubric"].add_reward_func(judged)
     if kind == "tools":
         return vf.ToolEnv(tools=[calculator], **parts)
     return Twice(max_turns=2, **parts) if kind == "multi" else vf.SingleTurnEnv(**parts)

@@ -2,8 +2,8 @@
 
 import copy
 import os
-from dataclasses import dataclass, field, fields
-from typing import Any, Self, TypeVar
+from dataclasses import MISSING, Field, dataclass, field, fields
+from typing import Any, Self
 
 import torch
 from transformers.utils import is_liger_kernel_available
@@ -14,78 +14,50 @@ from guessgym.game import MAX_TURNS
 from guessgym.registry import find_task, parse_task_arguments, task_class
 from guessgym_train.models.hardware import best_dtype, checked_device
 
-T = TypeVar("T")
-
-# Plain on-policy GRPO, for every environment that is not an installed task.
-_PLAIN_GRPO = {
-    "balance_batches": False,
-    "sample_candidates": False,
-    "explore_failed_groups": False,
-    "negative_advantages": True,
-    "scale_rewards": "group",
-    "format_warmup_steps": 12,
-    "max_steps": 150,
-    "prompts_per_step": 8,
-    "num_generations": 8,
-    "lora_r": 16,
-    "lora_layers": 0,
-    "learning_rate": 7e-4,
-    "max_eval_examples": 200,
-    "tree_token_budget": 1536,
-}
 _ONE_OF = {
-    "objective": (None, "likelihood", "advantage"),
     "scale_rewards": ("success", "none", "group", "batch"),
     "dtype": ("auto", "float32", "bfloat16", "float16"),
     "loss_type": ("grpo", "bnpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo"),
     "importance_sampling_level": ("token", "sequence"),
     "multi_objective_aggregation": ("sum_then_normalize", "normalize_then_sum"),
 }
-_AT_LEAST = {
-    "num_generations": 2,
-    "prompts_per_step": 1,
-    "per_device_train_batch_size": 1,
-    "gradient_accumulation_steps": 1,
-    "max_completion_length": 1,
-    "lora_r": 1,
-    "lora_layers": 0,
-    "format_warmup_steps": 0,
-    "supervised_steps": 0,
-    "validation_size": 0,
-    "calibration_size": 0,
-    "tree_token_budget": 1,
-    "eval_steps": 0,
-    "num_threads": 1,
-    "max_turns": 1,
-    "word_dropout": 0,
-    "annealing": 0,
-}
+_WITHOUT_LABELS: dict[Field[Any], Any] = {}
+_LEAST: dict[Field[Any], float | None] = {}
 
 
-def _setting(default: Any, text: str, **metadata: Any) -> Any:
-    return field(default=default, metadata={"help": text, **metadata})
+def _setting(
+    default: Any, text: str, plain: Any = None, least: int | None = None, **more: Any
+) -> Any:
+    """`plain` is the default without labels, if that differs."""
+    setting = field(default=default, metadata={"help": text, **more})
+    _WITHOUT_LABELS[setting], _LEAST[setting] = default if plain is None else plain, least
+    return setting
+
+
+def defaults(with_labels: bool) -> dict[str, Any]:
+    table = {f.name: f.default for f in fields(TrainConfig) if f.init and f.default is not MISSING}
+    return table if with_labels else table | {f.name: v for f, v in _WITHOUT_LABELS.items()}
 
 
 @dataclass
 class TrainConfig(GRPOConfig):
-    """docs/training.md explains each setting. The defaults here are those of installed tasks.
+    """The table of defaults, which docs/training.md explains.
 
-    Nothing changes one once it is made: `changed` makes another.
+    A task with labels gets the first, and any other environment plain on-policy GRPO. Until
+    `train` has opened the environment, only an installed task is known to have labels.
     """
 
     env_id: str = _setting("CzechBeer-v0", "An id, or file.py:Name.", aliases=["--env"])
     env_args: str | None = _setting(None, "The task's arguments, as JSON.")
     eval_env_args: str | None = _setting(None, "Arguments that differ in evaluation, as JSON.")
-    max_turns: int = _setting(MAX_TURNS, "Turns after which an episode is ended.")
+    max_turns: int = _setting(MAX_TURNS, "Turns after which an episode is ended.", least=1)
     seeds: str | None = _setting(None, "Run once for each, as in 1,2,3, and report the spread.")
-    max_eval_examples: int = _setting(300, "Cap on each evaluation; -1 for all, 0 for none.")
-    eval_steps: float = _setting(0.25, "Steps between evaluations, or a share of the run; 0: none.")
-    validation_size: int = _setting(0, "Rows taken out of train and scored beside eval.")
-    calibration_size: int = _setting(0, "Rows taken out of train to calibrate confidence on.")
+    max_eval_examples: int = _setting(300, "Cap on each evaluation; -1 for all.", plain=200)
+    eval_steps: float = _setting(0.25, "Steps or share of the run between evaluations.", least=0)
+    validation_size: int = _setting(0, "Train rows held back and scored beside eval.", least=0)
+    calibration_size: int = _setting(0, "Train rows held back to calibrate confidence.", least=0)
     embedding_baseline: bool = _setting(False, "Also score all-MiniLM-L6-v2, which is a download.")
-    fit_to_data: bool = _setting(
-        False, "Choose the prompt, batch and supervised steps for the data."
-    )
+    fit_to_data: bool = _setting(False, "Choose prompt, batch and supervised steps for the data.")
     keep_best: bool = _setting(False, "Keep the adapter that is best on validation, in best/.")
 
     model_name_or_path: str = _setting("HuggingFaceTB/SmolLM2-135M-Instruct", "Hub id or folder.")
@@ -93,38 +65,37 @@ class TrainConfig(GRPOConfig):
     dtype: str = _setting("auto", "Of the frozen weights; auto is bfloat16 where it is native.")
     attn_implementation: str | None = _setting(None, "For passes that are not on the tree.")
     init_adapter: str | None = _setting(None, "Start from an earlier run's adapter.")
-    lora_r: int = _setting(32, "LoRA rank.")
+    lora_r: int = _setting(32, "LoRA rank.", plain=16, least=1)
     lora_alpha: int = _setting(32, "LoRA alpha.")
     lora_target_modules: list[str] | None = _setting(None, "By default all linear layers.")
-    lora_layers: int = _setting(10, "Adapt only this many top layers; 0 for all.")
+    lora_layers: int = _setting(10, "Top layers that are adapted; 0 for all.", plain=0, least=0)
 
-    format_warmup_steps: int = _setting(20, "Steps that teach the format without true labels.")
-    supervised_steps: int = _setting(0, "Steps on true labels before GRPO.")
-    max_steps: int = _setting(240, "GRPO steps; 0 for none, -1 to go by num_train_epochs.")
-    prompts_per_step: int = _setting(20, "Prompts a step, unless a batch size is given.")
-    num_generations: int = _setting(16, "Replies for each prompt.")
-    per_device_train_batch_size: int | None = _setting(None, "Replies in a micro-batch.")
-    max_completion_length: int | None = _setting(None, "By default, room for a bare answer.")
-    balance_batches: bool = _setting(True, "Take prompts from each label in turn.")
+    format_warmup_steps: int = _setting(20, "Steps that teach the format.", plain=12, least=0)
+    supervised_steps: int = _setting(0, "Steps on true labels before GRPO.", least=0)
+    max_steps: int = _setting(240, "GRPO steps; -1 to go by num_train_epochs.", plain=150)
+    prompts_per_step: int = _setting(20, "Unless a batch size is given.", plain=8, least=1)
+    num_generations: int = _setting(16, "Replies for each prompt.", plain=8, least=2)
+    per_device_train_batch_size: int | None = _setting(None, "Replies at once.", least=1)
+    gradient_accumulation_steps: int = _setting(1, "Micro-batches in a step.", least=1)
+    max_completion_length: int | None = _setting(None, "Tokens of one reply.", least=1)
+    balance_batches: bool = _setting(True, "Take prompts from each label in turn.", plain=False)
     curriculum: bool = _setting(False, "Draw more prompts from the levels that are being learned.")
-    word_dropout: float = _setting(0.0, "Share of a train text's words left out, anew each time.")
+    word_dropout: float = _setting(0.0, "Share of a train text's words to leave out.", least=0)
     objective: str | None = _setting(None, "likelihood, or advantage; see docs/training.md.")
-    annealing: float = _setting(0.0, "Share of the run over which likelihood weights sharpen.")
-    sample_candidates: bool = _setting(True, "Explore only among the task's candidate answers.")
-    explore_failed_groups: bool = _setting(True, "Try unsampled candidates in a failed group.")
-    negative_advantages: bool = _setting(False, "Also push down replies below the group mean.")
-    scale_rewards: str = _setting("success", "Divide advantages by: success, none, group, batch.")
+    annealing: float = _setting(0.0, "Share of the run in which likelihoods sharpen.", least=0)
+    sample_candidates: bool = _setting(True, "Sample only the task's candidates.", plain=False)
+    explore_failed_groups: bool = _setting(True, "Try unsampled candidates.", plain=False)
+    negative_advantages: bool = _setting(False, "Push down replies below the mean.", plain=True)
+    scale_rewards: str = _setting("success", "success, none, group or batch.", plain="group")
     use_muon: bool = _setting(True, "Optimise with Muon; false uses --optim.")
-    learning_rate: float = _setting(5e-3, "Peak learning rate of every stage.")
+    learning_rate: float = _setting(5e-3, "Peak learning rate of every stage.", plain=7e-4)
     warmup_steps: float = _setting(8, "GRPO steps over which the learning rate rises.")
 
     share_prefixes: bool = _setting(True, "False uses TRL's sampling and log-probabilities.")
     skip_zero_advantage: bool = _setting(True, "Leave replies with no gradient out of the update.")
-    tree_token_budget: int = _setting(2048, "Tokens computed at once; lower it to save memory.")
+    tree_token_budget: int = _setting(2048, "Tokens computed at once.", plain=1536, least=1)
     prefix_cache_mb: int = _setting(2800, "Memory for the layers below the adapter; 0 for none.")
-    num_threads: int | None = _setting(
-        None, "CPU threads of each process; by default the free cores."
-    )
+    num_threads: int | None = _setting(None, "Of each process; by default the free cores.", least=1)
 
     hub_token: str | None = _setting(None, "Better set HF_TOKEN. It is never saved.")
     # In this order, as TrlParser needs it.
@@ -143,11 +114,11 @@ class TrainConfig(GRPOConfig):
         return config
 
     def __post_init__(self) -> None:
-        suited = (
-            task_class(self.env_id).training_settings if find_task(self.env_id) else _PLAIN_GRPO
-        )
-        for name in suited.keys() - self._given.keys():
-            setattr(self, name, suited[name])
+        task = task_class(self.env_id) if find_task(self.env_id) else None
+        plain = {setting.name: value for setting, value in _WITHOUT_LABELS.items()}
+        for name, value in (task.training_settings if task else plain).items():
+            if name not in self._given:
+                setattr(self, name, value)
         self._check_values()
         if isinstance(self.output_dir, os.PathLike):  # type: ignore[has-type]
             self.output_dir = os.fspath(self.output_dir)  # type: ignore[has-type]
@@ -184,10 +155,6 @@ class TrainConfig(GRPOConfig):
     def changed(self, **settings: Any) -> "TrainConfig":
         return TrainConfig(**{**self.given, **settings})
 
-    def part(self, kind: type[T]) -> T:
-        """A dataclass of the settings that one part of a run needs."""
-        return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})  # type: ignore[arg-type]
-
     @property
     def prompts_per_generation(self) -> int:
         return int(self.generation_batch_size // self.num_generations)
@@ -198,13 +165,13 @@ class TrainConfig(GRPOConfig):
         return steps / int(self.gradient_accumulation_steps)
 
     def _check_values(self) -> None:
-        for name, least in _AT_LEAST.items():
+        for name, least in ((f.name, least) for f, least in _LEAST.items() if least is not None):
             value = getattr(self, name)
             if value is not None and (not isinstance(value, int | float) or value < least):
                 raise InputError(f"--{name} must be a number of at least {least}, not {value!r}.")
         for name, known in _ONE_OF.items():
             if (value := getattr(self, name)) not in known:
-                raise unknown(f"--{name}", str(value), filter(None, known))
+                raise unknown(f"--{name}", str(value), known)
         if self.use_liger_kernel and not is_liger_kernel_available():  # else it fails at step 1
             raise InputError("--use_liger_kernel needs the package liger-kernel.")
         if self.word_dropout >= 1:

@@ -49,7 +49,7 @@ class PlainGame(Game):
         given = (self.arguments, self.eval_arguments)
         return digest([self._kind, *({**each, **file_arguments(each)} for each in given)])
 
-    def blind_replies(self, env: Env, rng: random.Random) -> Sequence[str]:
+    def random_replies(self, env: Env, rng: random.Random) -> Sequence[str]:
         if not env.has_wrapper_attr("blind_reply"):
             return ()
         reply = env.get_wrapper_attr("blind_reply")(rng)

@@ -1,8 +1,11 @@
 """A reasoning-gym generator as a task, scored by its own scorer."""
 
+import ast
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
+from functools import partial
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from pydantic import Field
@@ -13,7 +16,7 @@ from guessgym.replies import last_tag, split_reasoning
 from guessgym.task import Example, Task, TaskConfig
 
 _EVAL_EXAMPLES = 200
-_BLIND_ANSWERS = 4
+_RANDOM_ANSWERS = 4
 
 
 class _Config(TaskConfig):
@@ -30,9 +33,10 @@ def reasoning_task(generator: str, arguments: dict[str, Any]) -> Task[Any]:
 
 class ReasoningGym(Task[_Config]):
     config_class = _Config
-    weights = {"score": 1.0, "success": 0.0}
+    weights = {"score": 1.0, "success": 0.0, "unparsed": 0.0}
     success_metric = "success"
     instructions = "Reply with only the answer."
+    learns_from_labels = False
 
     def load(self) -> tuple[list[Example], list[Example]]:
         from reasoning_gym.factory import DATASETS, create_dataset
@@ -62,13 +66,42 @@ class ReasoningGym(Task[_Config]):
     def judge(self, example: Example, reply: str) -> tuple[str, dict[str, float]]:
         visible = split_reasoning(reply)[0]
         guess = (last_tag(visible, self.answer_tag) or visible).strip()
-        score = float(self._generator.score_answer(guess, example.data))
-        return guess, {"score": score, "success": float(score >= 1)}
+        generator = self._generator
+        if parts := getattr(generator, "datasets", None):  # a composite
+            generator = parts[example.data["metadata"]["source_dataset"]]
+        score = _score(generator, guess, example.data)
+        earned, unparsed = score or 0.0, float(score is None)
+        return guess, {"score": earned, "success": float(earned >= 1), "unparsed": unparsed}
 
     def reply(self, answer: str) -> str:
         return answer
 
     def blind_answers(self, example: Example, rng: random.Random) -> Sequence[str]:
         """Answers to other questions."""
-        drawn = rng.sample(self._answered, min(_BLIND_ANSWERS, len(self._answered)))
+        drawn = rng.sample(self._answered, min(_RANDOM_ANSWERS, len(self._answered)))
         return [other.answer for other in drawn if other.id != example.id]
+
+
+def _score(generator: Any, guess: str, entry: dict[str, Any]) -> float | None:
+    """By a copy of the scorer that parses where the original runs code. None if it cannot."""
+    from guessgym.adapters.formulas import parse_formula, sympy
+
+    unparsed: list[str] = []
+
+    def reading(parse: Callable[..., Any], text: str, **options: Any) -> Any:
+        unparsed.append(text)  # scorers catch errors, and some then pay a little
+        value = parse(text, **options)
+        unparsed.pop()
+        return value
+
+    scorer, formula = type(generator).score_answer, partial(reading, parse_formula)
+    parsing = SimpleNamespace(**vars(sympy) | {"parse_expr": formula})
+    swaps = {id(sympy): parsing, id(sympy.parse_expr): formula}
+    names = {name: swaps.get(id(value), value) for name, value in scorer.__globals__.items()}
+    names["eval"] = partial(reading, ast.literal_eval)
+    copy = FunctionType(scorer.__code__, names, None, scorer.__defaults__, scorer.__closure__)
+    try:
+        score = float(copy(generator, guess, entry))
+    except Exception:
+        return None
+    return None if unparsed else score

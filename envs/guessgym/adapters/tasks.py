@@ -22,7 +22,7 @@ class TaskGame(Game):
     def __init__(self, task: Task[Any], wrapped: Env | None = None) -> None:
         user: list[Env | None] = [None]
         super().__init__(lambda _: GuessEnv(task) if wrapped is None else _Shared(wrapped, user))
-        self.task, self.wrapped = task, wrapped is not None
+        self.task, self.task_class, self.wrapped = task, type(task).__name__, wrapped is not None
         self.arguments = task.config.model_dump(mode="json", exclude_unset=True)
         examples = task.examples("train") or task.examples("eval")
         self.labelled = any(example.answer for example in examples)
@@ -33,6 +33,13 @@ class TaskGame(Game):
         self.success_metric = task.success_metric if task.success_metric in known else "success"
         self.format_metric = task.format_metric if task.format_metric in known else None
         self._labels = frozenset(task.candidates)
+        self.candidates, self.moves = task.candidates, task.moves
+        self.answer_replies = list(map(task.reply, task.choices))
+        self.fixed_openings, self.answer_opening = task.fixed_openings(), f"<{task.answer_tag}>"
+        self.one_turn = not task.moves and type(task).follow_up is Task.follow_up
+        self.has_examples, self.shows_photos = True, task.shows_photos
+        self.learns_from_labels = task.learns_from_labels and (self.labelled or bool(task.choices))
+        self.training_settings = task.training_settings
 
     def size(self, split: str) -> int:
         return len(self.task.examples(split))
@@ -47,7 +54,18 @@ class TaskGame(Game):
     def data_hash(self) -> str:
         return self.task.data_hash()
 
-    def blind_replies(self, env: Env, rng: random.Random) -> Sequence[str]:
+    def gold_reply(self, example: Example) -> str:
+        return self.task.gold_reply(example)
+
+    def prompt_for(self, text: str) -> Messages:
+        return self.task.messages(Example("", text))
+
+    def leave_labels_out(self) -> None:
+        if leave_out := getattr(self.task, "_leave_labels_out", None):
+            leave_out()
+            self.arguments = {"include_labels": False, **self.arguments}
+
+    def random_replies(self, env: Env, rng: random.Random) -> Sequence[str]:
         example = env.state if isinstance(env, _Shared) else env.example  # type: ignore[attr-defined]
         return self.task.blind_replies(example, rng)
 

@@ -168,7 +168,7 @@ def _policy_findings(
 def _irreproducible(game: Game, cases: list[Case]) -> list[str]:
     def choose(episode: Episode) -> str:
         rng = random.Random(f"{episode.case}/{len(episode.turns)}")
-        return rng.choice(game.blind_replies(episode.env, rng) or [""])
+        return rng.choice(game.random_replies(episode.env, rng) or [""])
 
     pairs = zip(scripted(game, cases, choose), scripted(game, cases, choose), strict=True)
     return [a.id for a, b in pairs if (a.transcript, a.reward) != (b.transcript, b.reward)]

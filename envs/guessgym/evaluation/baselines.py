@@ -42,9 +42,9 @@ def _chance(game: Game, cases: Sequence[Case]) -> list[Rollout]:
         """The repeats of a case take its first replies in turn."""
         case = episode.case
         if episode.turns or not game.task:
-            return rng.choice(game.blind_replies(episode.env, rng) or [None])
+            return rng.choice(game.random_replies(episode.env, rng) or [None])
         if not case.repeat:
-            replies = game.blind_replies(episode.env, rng)
+            replies = game.random_replies(episode.env, rng)
             few = len(replies) <= _CHANCE_ANSWERS
             offered[case.position] = replies if few else rng.sample(replies, _CHANCE_ANSWERS)
         replies = offered[case.position]
@@ -52,6 +52,5 @@ def _chance(game: Game, cases: Sequence[Case]) -> list[Rollout]:
 
     # Equally many for each case, so that one with more options weighs no more.
     count = _CHANCE_ANSWERS if game.task else _CHANCE_EPISODES
-    if game.task and game.choices:
-        count = min(len(game.choices) * (1 + len(game.task.moves)), count)
+    count = min(len(game.answer_replies) * (1 + len(game.moves)) or count, count)
     return scripted(game, [c._replace(repeat=n) for c in cases for n in range(count)], choose)

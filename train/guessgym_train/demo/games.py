@@ -8,7 +8,6 @@ import gradio
 from guessgym.episode import Episode, play, replying
 from guessgym.game import Game
 from guessgym.rollouts import record, transcript
-from guessgym_train.grpo.tree.sampler import Sampling
 from guessgym_train.predict.local import load_policy
 from guessgym_train.runs.folder import RunFolder
 from guessgym_train.runs.record import reopen
@@ -20,8 +19,8 @@ _ONE_AT_A_TIME = {"concurrency_id": "model"}
 
 def add_game(run: str, folder: RunFolder, device: str | None) -> None:
     game, settings = reopen(folder.read_run()), folder.read_run()["settings"]
-    sampling = Sampling(settings.get("max_completion_length") or _USUAL_REPLY_TOKENS)
-    model, cases = load_policy(run, game, device).player(sampling), game.held_out(-1)
+    max_tokens = settings.get("max_completion_length") or _USUAL_REPLY_TOKENS
+    model, cases = load_policy(run, game, device).player(max_tokens), game.held_out(-1)
 
     def after(number: int, replies: Sequence[str]) -> str:
         """An episode is its case and its replies, so nothing else is kept between requests."""

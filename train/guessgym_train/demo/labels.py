@@ -23,7 +23,7 @@ def add_labelling(run: str, card: Card, device: str | None, scratch: Path) -> No
         if guess.problem:
             return None, guess.problem
         said = f"{guess.confidence:.0%}. {'' if card.calibration else UNCALIBRATED}"
-        return dict(zip(guesser.labels, guess.shares.tolist(), strict=True)), said
+        return dict(zip(guesser.labels, guess.probabilities.tolist(), strict=True)), said
 
     def label_table(file: str | None, column: str, least: float) -> tuple[str | None, str]:
         if not file:

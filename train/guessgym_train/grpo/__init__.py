@@ -1,1 +1,1 @@
-"""TRL's GRPO on a prefix tree. It knows no task, environment or run folder."""
+"""TRL's GRPO on an engine: the one place that knows TRL's private methods."""

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class Window:
-    """Hands each micro-batch its share of scores that were computed together.
+    """Hands each micro-batch its part of scores that were computed together.
 
     The earlier micro-batches get a detached copy, on which their gradients gather. The last one's
     backward pass takes those along through the model. So every micro-batch has the very loss that
@@ -16,11 +16,11 @@ class Window:
 
     def __init__(self, scores: Tensor, sizes: Sequence[int]) -> None:
         copy = scores.detach().requires_grad_()
-        self._shares = deque([*copy.split(list(sizes), 1)[:-1], scores.split(list(sizes), 1)[-1]])
+        self._parts = deque([*copy.split(list(sizes), 1)[:-1], scores.split(list(sizes), 1)[-1]])
         scores.register_hook(lambda own: own if copy.grad is None else own + copy.grad)
 
     def __bool__(self) -> bool:
-        return bool(self._shares)
+        return bool(self._parts)
 
     def take(self) -> Tensor:
-        return self._shares.popleft()
+        return self._parts.popleft()

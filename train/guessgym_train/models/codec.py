@@ -12,7 +12,7 @@ from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
 from guessgym.errors import InputError
 from guessgym.task import Messages
-from guessgym_train.grpo.tree.trie import Tokens
+from guessgym_train.engine.base import Tokens
 
 Chat = list[tuple[str, Any]]  # roles, each with a text or with parts of a kind and a value
 

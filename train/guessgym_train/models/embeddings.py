@@ -23,10 +23,10 @@ _BATCH = 64
 
 def embedding_baseline(game: Game, cases: Sequence[Case]) -> dict[str, list[str]]:
     """What logistic regression on sentence embeddings answers on eval."""
-    if not (task := game.task) or not game.candidates or not game.labelled or task.shows_photos:
+    if not (game.candidates and game.labelled) or game.shows_photos:
         raise InputError("The embedding baseline needs a task with texts and a set of labels.")
-    train = task.examples("train")[:MAX_TRAIN_EXAMPLES]
-    held_out = task.examples("eval")[: cases[-1].position + 1] if cases else []
+    train = [game.example("train", n) for n in range(min(game.size("train"), MAX_TRAIN_EXAMPLES))]
+    held_out = [game.example("eval", n) for n in range(cases[-1].position + 1 if cases else 0)]
     vectors = _embedded([example.text for example in train + held_out])
     return {
         "MiniLM embeddings": linear_answers(vectors[: len(train)], train, vectors[len(train) :])
@@ -37,7 +37,7 @@ def photo_baseline(
     game: Game, codec: ChatCodec, practice: Sequence[int], cases: Sequence[Case], quiet: bool
 ) -> dict[str, list[str]]:
     """A linear probe on the policy's own frozen image features, all of which this computes."""
-    if not (isinstance(codec, VisionCodec) and game.task and game.task.shows_photos):
+    if not (isinstance(codec, VisionCodec) and game.shows_photos):
         return {}
     features = codec.encode_all(
         game, [*(Case("train", p) for p in practice), *cases], quiet

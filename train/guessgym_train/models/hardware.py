@@ -4,6 +4,8 @@ import ctypes
 import os
 import platform
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -11,11 +13,10 @@ import psutil
 import torch
 
 from guessgym.errors import InputError, warn
-from guessgym_train.grpo.tree.attention import tree_attention
-from guessgym_train.grpo.tree.products import has_native_bf16
-from guessgym_train.grpo.tree.trie import PrefixTree
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+from guessgym_train.engine.tree.attention import tree_attention
+from guessgym_train.engine.tree.kernels.matmul import has_native_bf16
+from guessgym_train.engine.tree.plan import AttentionPlan
+from guessgym_train.engine.tree.trie import PrefixTree
 
 
 @cache
@@ -36,13 +37,18 @@ def checked_device(name: str | None = None) -> torch.device:
     return cpu
 
 
+@torch.inference_mode(False)
+@torch.enable_grad()
 def _trial(device: torch.device) -> torch.Tensor:
     """Attention on a small tree, forward and backward."""
     tree = PrefixTree()
     for branch in (range(70), [*range(66), 99, 98], [0, 1, 97]):
         tree.add(branch)
     numbers = torch.randn(1, 4, len(tree), 8, generator=torch.Generator().manual_seed(0))
-    heads, plan = numbers.to(device).requires_grad_(), tree.inputs([], device)["attention_plan"]
+    heads, plan = (
+        numbers.to(device).requires_grad_(),
+        AttentionPlan(tree.pending, len(tree), None, device),
+    )
     output, _ = tree_attention(None, heads, heads[:, :2], heads[:, 2:], None, plan)
     [gradient] = torch.autograd.grad(output.log_softmax(dim=-1).square().sum(), heads)
     return torch.cat([output.detach().flatten(), gradient.flatten()]).cpu()
@@ -53,8 +59,10 @@ def best_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_native_bf16(device) else torch.float32
 
 
-def tune_process(threads: int | None = None) -> None:
-    """Use this process's share of the cores, and keep freed memory for the next step."""
+@contextmanager
+def using_threads(threads: int | None = None) -> Iterator[None]:
+    """By default, this process's part of the cores."""
+    before = torch.get_num_threads()
     # `accelerate launch` and `torchrun` set OMP_NUM_THREADS=1 unasked.
     launched = "ACCELERATE_MIXED_PRECISION" in os.environ or "LOCAL_RANK" in os.environ
     if threads is None and launched and os.environ.get("OMP_NUM_THREADS") == "1":
@@ -62,16 +70,11 @@ def tune_process(threads: int | None = None) -> None:
         if hasattr(os, "sched_getaffinity"):
             cores = min(cores, len(os.sched_getaffinity(0)))
         threads = max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
-    if threads:
-        torch.set_num_threads(threads)
-    if torch.cuda.is_available():
-        # cuDNN keeps a graph for each shape of attention, and no two trees have the same shape.
-        torch.backends.cuda.enable_cudnn_sdp(False)
-    if platform.libc_ver()[0] == "glibc":
-        # Otherwise each large tensor is mapped afresh and pays for its page faults.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    torch.set_num_threads(threads or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def return_freed_memory() -> None:

@@ -17,7 +17,7 @@ from transformers import (
 from transformers.pytorch_utils import Conv1D
 
 from guessgym.errors import InputError
-from guessgym_train.grpo.tree.support import decoder_layers
+from guessgym_train.engine.tree.forward import decoder_layers
 
 SEEING_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _PLAIN_TEMPLATE = "{% for message in messages %}{{ message['content'] }}\n\n{% endfor %}"

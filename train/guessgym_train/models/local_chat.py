@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 from guessgym.clients.api import Completion, ServiceError
 from guessgym.data.images import image_of
 from guessgym.errors import InputError
-from guessgym_train.models.hardware import best_dtype, checked_device, tune_process
+from guessgym_train.models.hardware import best_dtype, checked_device
 from guessgym_train.models.loading import load_for_inference, loading
 
 
@@ -24,7 +24,6 @@ class LocalChat:
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        tune_process()
         device = checked_device(self._device)
         if not self._sees:
             model, processor = load_for_inference(self.model, best_dtype(device))

@@ -23,7 +23,7 @@ from guessgym.errors import InputError
 from guessgym.files import cache_folder, write_atomically
 from guessgym.game import Case, Game
 from guessgym.terminal import progress_bar
-from guessgym_train.grpo.tree.trie import Tokens
+from guessgym_train.engine.base import Tokens
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.models.loading import SEEING_MODEL, loading, sees
 
@@ -49,7 +49,7 @@ def connect_vision(codec: ChatCodec, model: Any, game: Game | None) -> None:
 
 
 def require_sight(config: Any, game: Game) -> None:
-    if game.task and game.task.shows_photos and not sees(config):
+    if game.shows_photos and not sees(config):
         raise InputError(
             f"{game.name} shows photos, and {config.name_or_path} cannot take them here. "
             f"Use a SmolVLM model, such as {SEEING_MODEL}."

@@ -1,6 +1,6 @@
-"""How likely a guess is right: its share of the labels' probability, corrected in two ways.
+"""How likely a guess is right: its probability among the labels, corrected in two ways.
 
-Platt scaling fits the share to how often held-back rows were right. And since a share says
+Platt scaling fits that to how often held-back rows were right. And since it says
 nothing of texts that fit no label, it is lowered for a text less like train than nearly all of
 those rows were.
 """
@@ -35,10 +35,10 @@ class Calibration:
 
     @classmethod
     def fit(
-        cls, shares: Array, right: Sequence[bool], texts: Sequence[str], train: Iterable[str]
+        cls, probabilities: Array, right: Sequence[bool], texts: Sequence[str], train: Iterable[str]
     ) -> "Calibration":
-        """`shares` are those of the guesses for held-back `texts`."""
-        hits, odds = sum(right), _odds(shares)
+        """`probabilities` are those of the guesses for held-back `texts`."""
+        hits, odds = sum(right), _odds(probabilities)
         # Platt's targets: a few rows, all right, do not prove certainty.
         targets = np.where(right, (hits + 1) / (hits + 2), 1 / (len(right) - hits + 2))
 
@@ -55,10 +55,10 @@ class Calibration:
         packed = base64.b64encode(zlib.compress(np.packbits(seen).tobytes())).decode()
         return cls(len(right), slope, offset, usual, packed)
 
-    def confidence(self, shares: Array, texts: Sequence[str]) -> Array:
+    def confidence(self, probabilities: Array, texts: Sequence[str]) -> Array:
         familiar = np.array([self._seen[_grams(text)].mean() for text in texts])
         shortfall = np.maximum(self.least_familiar - familiar, 0)
-        scaled: Array = expit(self.slope * _odds(shares) + self.offset)
+        scaled: Array = expit(self.slope * _odds(probabilities) + self.offset)
         return scaled * 0.5 ** (shortfall / _HALVING)
 
     @cached_property
@@ -83,8 +83,8 @@ def coverage(confidence: Array, right: Sequence[bool]) -> list[dict[str, float]]
     return points
 
 
-def _odds(shares: Array) -> Array:
-    odds: Array = logit(np.clip(shares, 1e-6, 1 - 1e-6))
+def _odds(probabilities: Array) -> Array:
+    odds: Array = logit(np.clip(probabilities, 1e-6, 1 - 1e-6))
     return odds
 
 

@@ -12,17 +12,17 @@ import numpy as np
 from guessgym.data.images import data_url, read_square
 from guessgym.data.tables.rows import cell_text
 from guessgym.errors import InputError, first_few, warn
-from guessgym_train.grpo.tree.trie import Tokens
+from guessgym_train.engine.base import Tokens
 from guessgym_train.models.policy import Policy, check_fits
 from guessgym_train.predict.confidence import Array, Calibration
 from guessgym_train.predict.local import load_policy
-from guessgym_train.predict.ranking import Ranker
+from guessgym_train.predict.ranking import reply_probabilities
 from guessgym_train.runs.card import Card
 from guessgym_train.runs.record import filled
 
 _WINDOW, _BATCH = 256, 64  # a window's texts are sorted, so that a batch shares more prefixes
 UNCALIBRATED = (
-    "This run is not calibrated, so its confidence is only the guess's share among the labels, "
+    "This run is not calibrated, so its confidence is only the guess's probability among labels, "
     "and may be high for a text that fits none. Train with --calibration_size."
 )
 
@@ -32,7 +32,7 @@ class Guess(NamedTuple):
 
     label: str | None
     confidence: float
-    shares: Array
+    probabilities: Array
     problem: str = ""
 
 
@@ -43,8 +43,8 @@ class Guesser:
         self.labels = list(card.candidates)
         self._policy, self._prompt = policy, card.prompt or []
         self._sees = card.takes_photos
-        replies = [policy.codec.reply(reply) for reply in card.candidates.values()]
-        self._ranker, self._reply_tokens = Ranker(policy, replies), max(map(len, replies))
+        self._replies = [policy.codec.reply(reply) for reply in card.candidates.values()]
+        self._reply_tokens = max(map(len, self._replies))
         stored, names = card.calibration, [field.name for field in fields(Calibration)]
         self._calibration = Calibration(**{n: stored[n] for n in names}) if stored else None
 
@@ -65,7 +65,9 @@ class Guesser:
 
     def predict_proba(self, texts: Iterable[Any]) -> Array:
         """Texts × labels; each row sums to 1."""
-        return np.array([guess.shares for guess in self._all(texts)]).reshape(-1, len(self.labels))
+        return np.array([guess.probabilities for guess in self._all(texts)]).reshape(
+            -1, len(self.labels)
+        )
 
     def confidence(self, texts: Iterable[Any]) -> Array:
         """How likely each guess is right; low for a text that fits no label."""
@@ -92,13 +94,15 @@ class Guesser:
                     guesses[text] = Guess(None, 0.0, flat, str(error))
             readable = iter(prompts)
             while batch := list(islice(readable, _BATCH)):
-                shares = self._ranker.shares([prompts[text] for text in batch], exact)
-                sure = shares.max(axis=1)
+                probabilities = reply_probabilities(
+                    self._policy.engine, [prompts[text] for text in batch], self._replies, exact
+                )
+                sure = probabilities.max(axis=1)
                 if self._calibration:
                     sure = self._calibration.confidence(
                         sure, ["" if self._sees else t for t in batch]
                     )
-                for text, row, confidence in zip(batch, shares, sure.tolist(), strict=True):
+                for text, row, confidence in zip(batch, probabilities, sure.tolist(), strict=True):
                     guesses[text] = Guess(self.labels[row.argmax()], confidence, row)
             yield from map(guesses.__getitem__, window)
 

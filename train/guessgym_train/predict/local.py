@@ -8,24 +8,22 @@ import torch
 
 from guessgym.episode import Answer, Episode, Player
 from guessgym.game import Game
-from guessgym_train.grpo.tree.sampler import Sampling
-from guessgym_train.models.hardware import best_dtype, checked_device, tune_process
+from guessgym_train.models.hardware import best_dtype, checked_device
 from guessgym_train.models.loading import load_for_inference
-from guessgym_train.models.policy import Policy, likely_replies, try_tree
+from guessgym_train.models.policy import Policy, choose_engine, likely_replies
 from guessgym_train.models.vision import codec_for, connect_vision
 from guessgym_train.runs.card import Card
 
 
 def load_policy(name: str, game: Game | None = None, device: str | None = None) -> Policy:
-    tune_process()
     place, card = checked_device(device), Card.of(name)
     model, tokenizer = load_for_inference(name, best_dtype(place))
     if card and card.chat_template:
         tokenizer.chat_template = card.chat_template
     codec = codec_for(name, model.config, tokenizer, card.template_options if card else None)
     connect_vision(codec, model.to(place).eval(), game)
-    drafts = likely_replies(game, codec) if game and game.task else ()
-    return Policy(model, codec, try_tree(model), drafts)
+    drafts = likely_replies(game, codec) if game and game.has_examples else ()
+    return Policy(choose_engine(model, drafts), codec)
 
 
 def local_player(
@@ -35,8 +33,8 @@ def local_player(
 
     @cache
     def loaded() -> Player:
-        sampling = Sampling(max_tokens, temperature)
-        return load_policy(name, game, device).player(sampling, flag="--max-tokens")
+        policy = load_policy(name, game, device)
+        return policy.player(max_tokens, flag="--max-tokens", temperature=temperature)
 
     def player(episodes: Sequence[Episode], answer: Answer) -> None:
         play_turn = loaded()

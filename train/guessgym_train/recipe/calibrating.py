@@ -40,8 +40,8 @@ def calibrate(
 
     rows = [game.example("train", position) for position in held_back]
     train = (words(game.example("train", p)) for p in islice(practice, _TRAIN_TEXTS))
-    shares, right = guessed(replace(card, calibration=None), rows)
-    fitted = asdict(Calibration.fit(shares, right, list(map(words, rows)), train))
+    probabilities, right = guessed(replace(card, calibration=None), rows)
+    fitted = asdict(Calibration.fit(probabilities, right, list(map(words, rows)), train))
     folder.write(CALIBRATION, fitted)
     if not held_out:
         return {"rows": len(rows), "error": None, "coverage": []}

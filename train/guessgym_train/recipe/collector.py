@@ -1,25 +1,31 @@
-"""Playing the episodes of one update."""
+"""The source of GRPO's samples: the policy plays a batch of episodes, and a rule weighs them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
 import torch
+from accelerate.utils import gather_object
 
 from guessgym.data.splits import grouped
 from guessgym.episode import Episode, play
-from guessgym.game import Case, Game
-from guessgym.rollouts import Rollout, record
-from guessgym_train.grpo.tree.logprobs import Pair
-from guessgym_train.grpo.tree.memory import TreeMemory
-from guessgym_train.grpo.tree.sampler import Sampling
-from guessgym_train.grpo.tree.trie import Tokens
-from guessgym_train.models.policy import Policy
+from guessgym.game import Game
+from guessgym.rollouts import Rollout, record, success_of
+from guessgym_train.engine.base import ReplySet
+from guessgym_train.grpo.samples import Row, SampleTrainer
+from guessgym_train.models.policy import Policy, likely_replies
 from guessgym_train.recipe.exploration import Explorer
+from guessgym_train.recipe.processes import together
+from guessgym_train.recipe.rules import RuleSettings, Step, Trajectory, find_rule
+from guessgym_train.recipe.schedule import Schedule
+
+_FREE_PLAY_EVERY = 5  # steps
 
 
 @dataclass(frozen=True)
 class CollectorSettings:
+    rule: RuleSettings
+    prompts_per_generation: int
     num_generations: int
     max_completion_length: int
     temperature: float
@@ -28,77 +34,108 @@ class CollectorSettings:
     min_p: float | None
     sample_candidates: bool
     explore_failed_groups: bool
-    objective: str
+    mask_truncated_completions: bool
     use_vllm: bool
 
 
-class Row(NamedTuple):
+class _Place(NamedTuple):
     """One place in a group."""
 
     own: Rollout  # as the policy played it
-    trained: Rollout  # after exploration
-    turns: list[Pair]  # of the trained episode: each prompt, and the very ids of its reply
-    logprob: float  # of those replies, where the objective needs it
+    trained: Trajectory  # after exploration
+    cut_off: bool
 
 
 class Collector:
-    def __init__(self, policy: Policy, game: Game, settings: CollectorSettings) -> None:
-        self._policy, self._game, self._settings = policy, game, settings
-        # vLLM's log-probabilities belong to the replies that it sampled.
-        restricted = settings.sample_candidates and len(game.choices) > 1 and not settings.use_vllm
-        most = settings.max_completion_length
-        randomness = settings.temperature, settings.top_k, settings.top_p, settings.min_p
-        self.sampling = Sampling(most, *randomness, restricted)
-        self._explorer = None
-        if restricted and settings.explore_failed_groups:
-            self._explorer = Explorer(game, policy.codec, most, settings.objective == "likelihood")
+    """`rollouts` is the latest batch as the policy played it, before any exploration.
 
-    def collect(
-        self,
-        cases: list[Case],
-        first_row: int,
-        generate: Callable[[list[Tokens]], list[Tokens]],
-        memory: TreeMemory,
-    ) -> list[Row]:
-        """`cases` are this process's rows of the batch, so a group may begin in another's."""
-        game, size = self._game, self._settings.num_generations
-        own = play(game, cases, self._policy.player(self.sampling, generate))
-        groups = grouped(own, lambda episode: (first_row + episode.row) // size)
-        if self._explorer:
-            groups = [self._explorer.explored(group) for group in groups]
-        records = {e: record(game, e) for e in {*own, *(e for group in groups for e in group)}}
-        logprobs = self._logprobs(groups, records, memory)
+    While it samples among candidates, `free_rollouts` gathers greedy, unrestricted play at times.
+    """
+
+    def __init__(
+        self, policy: Policy, game: Game, schedule: Schedule, settings: CollectorSettings
+    ) -> None:
+        self._policy, self._game, self.schedule, self._settings = policy, game, schedule, settings
+        self._rule, self._before_step = find_rule(settings.rule.objective), schedule.state()
+        self.rollouts, self.free_rollouts = list[Rollout](), list[Rollout]()
+        self.learning_share = 1.0  # of groups that give a gradient
+        self._allowed = self._explorer = None
+        # vLLM's log-probabilities belong to the replies that it sampled.
+        if settings.sample_candidates and len(game.answer_replies) > 1 and not settings.use_vllm:
+            self._allowed = ReplySet(likely_replies(game, policy.codec))
+        if self._allowed and settings.explore_failed_groups:
+            openings = settings.rule.objective == "likelihood"
+            self._explorer = Explorer(game, policy.codec, settings.max_completion_length, openings)
+
+    def rows(self, trainer: SampleTrainer) -> list[Row]:
+        size, random_state = self._settings.num_generations, torch.get_rng_state()
+        try:
+            mine, free = together(lambda: self._play(trainer))
+        except Exception:  # so that a checkpoint taken now stands before this step
+            torch.set_rng_state(random_state)
+            raise
+        places: list[_Place] = gather_object(mine)
+        starts, owned = range(0, len(places), size), {place.trained.turns for place in mine}
+        self.rollouts = [place.own for place in places]
+        self.free_rollouts += gather_object(free)
+        self.schedule.observe([self.rollouts[n : n + size] for n in starts])
+        self._before_step = self.schedule.state()
+
+        def logprobs(episodes: Sequence[Trajectory]) -> list[float]:
+            """Each is scored by the process that has its prefixes."""
+            pairs = [
+                pair for episode in episodes if episode.turns in owned for pair in episode.turns
+            ]
+            with trainer.gathered_weights():
+                scores = self._policy.engine.logprobs(pairs) if pairs else []
+            known = dict(gather_object(list(zip(pairs, scores, strict=True))))
+            return [sum(known[pair] for pair in episode.turns) for episode in episodes]
+
+        step = Step(
+            self._settings.rule, trainer.state.global_step / trainer.args.max_steps, logprobs
+        )
+        samples = self._rule(
+            [[place.trained for place in places[n : n + size]] for n in starts], step
+        )
+        moved = [any(s.weight for each in samples[n : n + size] for s in each) for n in starts]
+        self.learning_share, masks = (
+            sum(moved) / len(moved),
+            self._settings.mask_truncated_completions,
+        )
         return [
-            Row(records[played], records[trained], _turns(trained), logprobs.get(trained, 0.0))
-            for played, trained in zip(own, (e for group in groups for e in group), strict=True)
+            Row([] if masks and place.cut_off else each, place.trained.reward, place.own.text)
+            for place, each in zip(places, samples, strict=True)
         ]
 
-    def play_freely(self, cases: list[Case], memory: TreeMemory) -> list[Rollout]:
-        """Greedily, over the whole vocabulary, as the model will be used."""
-        greedy = Sampling(self.sampling.max_tokens)
-        player = self._policy.player(greedy, lambda p: self._policy.generate(p, greedy, memory))
-        return [record(self._game, episode) for episode in play(self._game, cases, player)]
+    def state(self) -> dict[str, Any]:
+        return {"schedule": self._before_step, "rollouts": list(map(asdict, self.rollouts))}
 
-    @torch.no_grad()
-    def _logprobs(
-        self, groups: list[list[Episode]], records: dict[Episode, Rollout], memory: TreeMemory
-    ) -> dict[Episode, float]:
-        """Of the episodes that may be right, in groups where several are."""
-        needed: list[Episode] = []
-        for group in groups if self._settings.objective == "likelihood" else ():
-            best = max(episode.reward for episode in group)
-            success = {e: records[e].metrics[self._game.success_metric] >= 1 for e in group}
-            right = [e for e in group if success[e] or e.reward == best]
-            all_alike = not any(success.values()) and len(right) == len(group)
-            several = len({tuple(_turns(e)) for e in right}) > 1 and not all_alike
-            if several or len(group) < self._settings.num_generations:
-                needed += right
-        if not needed:
-            return {}
-        pairs = [pair for episode in needed for pair in _turns(episode)]
-        parts = self._policy.reply_logprob(pairs, memory).split([len(e.turns) for e in needed])
-        return {episode: part.sum().item() for episode, part in zip(needed, parts, strict=True)}
+    def restore(self, state: dict[str, Any] | None, batches: int) -> None:
+        drawn = {"drawn": batches * self._settings.prompts_per_generation, "spreads": {}}
+        self.schedule.restore(**(state["schedule"] if state else drawn))
+        self.rollouts = [Rollout(**each) for each in state["rollouts"]] if state else []
+        self._before_step = self.schedule.state()
 
+    def _play(self, trainer: SampleTrainer) -> tuple[list[_Place], list[Rollout]]:
+        """This process's part of the batch, so a group may begin in another's."""
+        game, settings, size = self._game, self._settings, self._settings.num_generations
+        drawn = self.schedule.take(settings.prompts_per_generation)
+        count = len(drawn) * size // trainer.accelerator.num_processes
+        first, most = trainer.accelerator.process_index * count, settings.max_completion_length
+        cases = [drawn[row // size] for row in range(first, first + count)]
+        randomness = {n: getattr(settings, n) for n in ("temperature", "top_k", "top_p", "min_p")}
+        own = play(
+            game, cases, self._policy.player(most, trainer.sample, self._allowed, **randomness)
+        )
+        groups = grouped(own, lambda episode: (first + episode.row) // size)
+        trained = [e for g in groups for e in (self._explorer.explored(g) if self._explorer else g)]
+        places, free = list(map(self._place, own, trained)), []
+        if self._allowed and (trainer.state.global_step + 1) % _FREE_PLAY_EVERY == 0:
+            free = play(game, cases[::size], self._policy.player(most, trainer.sample))
+        return places, [record(game, episode) for episode in free]
 
-def _turns(episode: Episode) -> list[Pair]:
-    return [turn.reply.sampled for turn in episode.turns]
+    def _place(self, own: Episode, trained: Episode) -> _Place:
+        turns = tuple(turn.reply.sampled for turn in trained.turns)
+        trajectory = Trajectory(turns, trained.reward, success_of(self._game, trained))
+        cut_off = any(reply[-1] not in self._policy.stop_tokens for _, reply in turns)
+        return _Place(record(self._game, own), trajectory, cut_off)

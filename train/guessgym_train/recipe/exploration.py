@@ -9,8 +9,8 @@ import torch
 
 from guessgym.episode import Answer, Episode, Reply, play
 from guessgym.game import Case, Game
-from guessgym.task import Task
-from guessgym_train.grpo.tree.trie import Tokens
+from guessgym.rollouts import success_of
+from guessgym_train.engine.base import Tokens
 from guessgym_train.models.codec import ChatCodec
 
 Script = tuple[Tokens, ...]  # the replies of an episode
@@ -22,10 +22,9 @@ def script_of(episode: Episode) -> Script:
 
 class Explorer:
     def __init__(self, game: Game, codec: ChatCodec, max_tokens: int, all_openings: bool) -> None:
-        task: Task = game.task  # type: ignore[assignment]
         self._game, self._codec = game, codec
-        self._candidates = [codec.reply(task.reply(c))[:max_tokens] for c in game.choices]
-        openings = task.fixed_openings().values() if all_openings else ()
+        self._candidates = [codec.reply(reply)[:max_tokens] for reply in game.answer_replies]
+        openings = game.fixed_openings.values() if all_openings else ()
         self._openings = [tuple(map(codec.reply, opening)) for opening in openings]
 
     def explored(self, group: list[Episode]) -> list[Episode]:
@@ -66,5 +65,4 @@ class Explorer:
         return play(self._game, [case] * len(scripts), player)
 
     def _succeeded(self, episode: Episode) -> bool:
-        metrics = self._game.metrics(episode.info, episode.reward, len(episode.turns))
-        return metrics[self._game.success_metric] >= 1
+        return success_of(self._game, episode) >= 1

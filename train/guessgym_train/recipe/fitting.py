@@ -1,14 +1,13 @@
 """`--fit_to_data`: the prompt, batch and supervised steps for a labelled file of any size."""
 
-import json
 import math
 import statistics
+from collections.abc import Mapping
 from typing import Any
 
 from guessgym.errors import InputError
 from guessgym.game import Game
 from guessgym.terminal import note
-from guessgym_train.config import TrainConfig
 from guessgym_train.models.codec import ChatCodec
 
 _LONGEST_LISTING = 120  # characters; a longer list of labels costs more than it teaches
@@ -21,45 +20,42 @@ _MOST_HELD_BACK = 400
 _CACHE_MB, _ONE_BATCH_MB = 1500, 300  # a row that is seen once is not worth keeping
 
 
-def fitted_prompt(config: TrainConfig, game: Game) -> TrainConfig:
-    """Changes the game to match."""
-    if not (game.task and game.candidates and game.labelled):
-        raise InputError("--fit_to_data needs a task with labels.")
-    leave_out = getattr(game.task, "_leave_labels_out", None)
-    short = len(", ".join(game.candidates)) <= _LONGEST_LISTING
-    if not leave_out or short or "include_labels" in config.task_arguments:
-        return config
-    leave_out()
-    game.arguments = {"include_labels": False, **game.arguments}
-    return config.changed(env_args=json.dumps({"include_labels": False, **config.task_arguments}))
+def fit_prompt(game: Game) -> None:
+    long = len(", ".join(game.candidates)) > _LONGEST_LISTING
+    if long and "include_labels" not in game.arguments:
+        game.leave_labels_out()
 
 
-def fitted_training(config: TrainConfig, game: Game, codec: ChatCodec) -> TrainConfig:
+def fit_to_data(
+    game: Game, codec: ChatCodec, values: Mapping[str, Any], given: Mapping[str, Any], quiet: bool
+) -> dict[str, Any]:
     """Whatever the user gave stays as it is."""
-    task: Any = game.task
+    if not (game.candidates and game.labelled):
+        raise InputError("--fit_to_data needs a task with labels.")
     rows, labels = game.size("train"), len(game.candidates)
-    sample = task.examples("train")[:200]
-    tokens = statistics.fmean(len(codec.reply(e.text + task.gold_reply(e))) for e in sample)
+    sample = [game.example("train", row) for row in range(min(rows, 200))]
+    tokens = statistics.fmean(len(codec.reply(e.text + game.gold_reply(e))) for e in sample)
     affordable = _TOKENS / (tokens + _TEMPLATE_TOKENS)
     seen = min(affordable, _MOST_EPOCHS * rows, 3000 + 200 * labels)
     batch = min(max(labels, _BATCH.start), _BATCH[-1], max(int(affordable / _LEAST_STEPS), 2))
-    batch = config.given.get("prompts_per_step", batch)
-    chosen = {
-        "prompts_per_step": batch,
-        "supervised_steps": max(math.ceil(seen / batch), _LEAST_STEPS),
-        "balance_batches": labels >= _BALANCED_FROM,
-        "calibration_size": min(max(rows // 10, min(rows // 5, 20)), _MOST_HELD_BACK),
-    }
-    batches = config.given.get("supervised_steps", chosen["supervised_steps"])
-    repeats = config.max_steps or batches * batch > rows
-    chosen["prefix_cache_mb"] = _CACHE_MB if repeats else _ONE_BATCH_MB
-    config = config.changed(**chosen | config.given | {"fit_to_data": False})
-    listed = getattr(task.config, "include_labels", True)
-    if config.process_index == 0:
+    batch = given.get("prompts_per_step", batch)
+    steps = given.get("supervised_steps", max(math.ceil(seen / batch), _LEAST_STEPS))
+    balanced = given.get("balance_batches", labels >= _BALANCED_FROM)
+    held_back = min(max(rows // 10, min(rows // 5, 20)), _MOST_HELD_BACK)
+    held_back = given.get("calibration_size", held_back)
+    cache_mb = _CACHE_MB if values["max_steps"] or steps * batch > rows else _ONE_BATCH_MB
+    if not quiet:
+        listed = "listed in" if game.arguments.get("include_labels", True) else "left out of"
         note(
-            f"For {rows} rows and {labels} labels: {config.supervised_steps} supervised steps of "
-            f"{batch} rows, {'each label in turn' if config.balance_batches else 'drawn at random'}"
-            f", with the labels {'listed in' if listed else 'left out of'} the prompt and "
-            f"{config.calibration_size} rows held back for calibration."
+            f"For {rows} rows and {labels} labels: {steps} supervised steps of {batch} rows, "
+            f"{'each label in turn' if balanced else 'drawn at random'}, with the labels {listed} "
+            f"the prompt and {held_back} rows held back for calibration."
         )
-    return config
+    return {
+        "prompts_per_step": batch,
+        "supervised_steps": steps,
+        "balance_batches": balanced,
+        "calibration_size": held_back,
+        "prefix_cache_mb": given.get("prefix_cache_mb", cache_mb),
+        "fit_to_data": False,
+    }

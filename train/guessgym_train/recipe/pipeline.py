@@ -3,12 +3,13 @@
 import json
 import os
 import platform
+import shlex
 import statistics
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import fields
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,16 +23,17 @@ from guessgym.game import Game
 from guessgym.rollouts import Rollout
 from guessgym.terminal import note, say
 from guessgym_train.config import TrainConfig
-from guessgym_train.grpo.cores import sharing_cores
+from guessgym_train.engine.cores import sharing_cores
 from guessgym_train.models.embeddings import embedding_baseline, photo_baseline
-from guessgym_train.models.hardware import describe_hardware, peak_memory_mb, tune_process
+from guessgym_train.models.hardware import describe_hardware, peak_memory_mb, using_threads
 from guessgym_train.recipe import preparation
 from guessgym_train.recipe.calibrating import calibrate
-from guessgym_train.recipe.fitting import fitted_prompt, fitted_training
-from guessgym_train.recipe.processes import together
-from guessgym_train.recipe.recorder import Recorder, RecorderSettings
-from guessgym_train.recipe.schedule import hold_back
+from guessgym_train.recipe.fitting import fit_prompt
+from guessgym_train.recipe.interruptions import Interruptions
+from guessgym_train.recipe.processes import leaving_no_trace, together
+from guessgym_train.recipe.recorder import Recorder
 from guessgym_train.recipe.seeds import train_each_seed
+from guessgym_train.recipe.settings import resolve
 from guessgym_train.recipe.stages import Stages
 from guessgym_train.runs import checkpoints, record, resuming
 from guessgym_train.runs.dashboards.report import write_report
@@ -48,36 +50,32 @@ def train(config: TrainConfig, env: Any = None) -> dict[str, Any]:
     `env` is a `Task` or a Gymnasium env, wrapped or not, to use in place of `config.env_id`. It
     serves both splits. Ctrl-C or SIGTERM saves a checkpoint and raises `KeyboardInterrupt`.
     """
-    if config.seeds:
-        return train_each_seed(config, lambda each: train(each, env))
-    with _hub_token(config.hub_token), warnings.catch_warnings():
+    interruptions = Interruptions()
+    with leaving_no_trace(), interruptions.listening(), warnings.catch_warnings():
         if config.process_index > 0:
             warnings.simplefilter("ignore", DataWarning)
-        settings = resuming.with_resumed_settings(config.given)
-        settings["hub_token"] = None
-        return _run(TrainConfig(**settings), env)
+        if config.hub_token:  # not in the settings, which are pickled into each checkpoint
+            os.environ["HF_TOKEN"] = config.hub_token
+        config = config.changed(**resuming.with_resumed_settings(config.given))
+        run = partial(_run, env=env, interruptions=interruptions)
+        with using_threads(config.num_threads):
+            return train_each_seed(config, run, interruptions) if config.seeds else run(config)
 
 
-def _run(config: TrainConfig, env: Any) -> dict[str, Any]:
-    started = time.monotonic()
-    tune_process(config.num_threads)
-    game = preparation.make_game(config, env)
-    config = config.changed(env_id=game.name, **preparation.base_model(config))
-    if config.fit_to_data and env is None:
-        config = fitted_prompt(config, game)
-    earlier = resuming.run_to_resume(config.given)
-    named = config.given.get("output_dir") or (earlier.path if earlier else None)
+def _run(asked: TrainConfig, env: Any, interruptions: Interruptions) -> dict[str, Any]:
+    started, is_main = time.monotonic(), asked.process_index == 0
+    game = preparation.make_game(asked, env)
+    if asked.fit_to_data and env is None:
+        fit_prompt(game)
+    earlier = resuming.run_to_resume(asked.given)
+    named = asked.given.get("output_dir") or (earlier.path if earlier else None)
     in_place = bool(earlier and named and earlier.path.resolve() == Path(named).resolve())
     if named and not in_place:
         RunFolder(named).require_unused()
-    asked = Path(str(config.resume_from_checkpoint))
-    checkpoint = checkpoints.choose_checkpoint(earlier, asked) if earlier else None
-    codec = preparation.make_codec(config, game, checkpoint)
-    config = fitted_training(config, game, codec) if config.fit_to_data else config
-    practice = list(range(game.size("train")))
-    practice, validation = hold_back(game, practice, config.validation_size, "--validation_size")
-    practice, held_back = hold_back(game, practice, config.calibration_size, "--calibration_size")
-    config = preparation.fitted(config, game, codec, len(practice))
+    wanted = Path(str(asked.resume_from_checkpoint))
+    checkpoint = checkpoints.choose_checkpoint(earlier, wanted) if earlier else None
+    settings, codec = resolve(asked, game, checkpoint.path if checkpoint else None)
+    config, practice = settings.config, settings.practice
     run = record.run_record(game, config.settings)
     if earlier:
         run["id"] = _check_same_data(earlier, run, game)
@@ -85,38 +83,36 @@ def _run(config: TrainConfig, env: Any) -> dict[str, Any]:
         resuming.check_resumable(earlier, checkpoint, config.settings, in_place)
     for finding in data_findings(game, _ROWS_AUDITED):
         warn(f"Audit: {finding}")
-    policy = preparation.make_policy(config, game, codec)
-    is_main = config.process_index == 0
+    policy = preparation.make_policy(settings.model, game, codec)
     if not named:
-        created = (
-            RunFolder.create(Path(game.name).name.rpartition(":")[2]).path if is_main else None
-        )
-        [named] = broadcast_object_list([created])
+        stem = Path(game.name).name.rpartition(":")[2]
+        [named] = broadcast_object_list([RunFolder.create(stem).path if is_main else None])
     folder = RunFolder(named)
     with ExitStack() as stack:
         if not config.num_threads:
-            stack.enter_context(sharing_cores(policy.model))
+            stack.enter_context(sharing_cores(policy.engine))
         together(lambda: _claim(stack, folder, in_place) if is_main else None)
-        recorder = Recorder(game, validation, config.part(RecorderSettings), folder, started)
-        stages = Stages(policy, recorder, practice, config)  # the last that can refuse a setting
+        recorder = Recorder(policy, game, settings.validation, settings.recorder, folder, started)
+        stages = Stages(policy, recorder, settings)  # the last that can refuse a setting
         if is_main:
-            folder.write("run.json", run)
-            reached = checkpoints.step_of(checkpoint) if checkpoint else None
-            checkpoints.remove_damaged_checkpoints(folder, -1 if reached is None else reached)
+            checkpoints.remove_damaged_checkpoints(folder, checkpoint)
             note(f"Training {config.model_name_or_path} on {game.name} into {folder.path}")
             if earlier and checkpoint:
                 recorder.restore(resuming.carry_over(earlier, checkpoint, folder))
-        described = _described(config, folder)
+            folder.write("run.json", run)
+        interruptions.resume_with = interruptions.resume_with or shlex.quote(str(folder.path))
+        described, held_out = _described(config, folder), recorder.held_out
         use_wandb = is_main and "wandb" in (config.report_to or ())
         stack.enter_context(recorder.wandb.session(use_wandb, run["id"], folder.path, described))
-        answers = embedding_baseline(game, recorder.held_out) if config.embedding_baseline else {}
-        answers |= photo_baseline(game, policy.codec, practice, recorder.held_out, not is_main)
-        own_baselines = stages.run(checkpoint)
+        answers = embedding_baseline(game, held_out) if config.embedding_baseline else {}
+        answers |= photo_baseline(game, policy.codec, practice, held_out, not is_main)
+        stages.run(checkpoint, interruptions)
+        own_baselines = recorder.fixed_openings()
         if not is_main:
             return {}
-        dtype = str(policy.model.dtype).removeprefix("torch.")
-        calibration = calibrate(policy, game, folder, practice, held_back, recorder.held_out)
-        baselines = baseline_rollouts(game, recorder.held_out, answers) | own_baselines
+        dtype = str(policy.model.eval().dtype).removeprefix("torch.")
+        calibration = calibrate(policy, game, folder, practice, settings.calibration, held_out)
+        baselines = baseline_rollouts(game, held_out, answers) | own_baselines
         summary = _summary(recorder, run, baselines) | {
             "calibration": calibration,
             "hardware": f"{describe_hardware(config.device)}, {dtype}",
@@ -169,16 +165,3 @@ def _described(config: TrainConfig, folder: RunFolder) -> dict[str, Any]:
     values = {name: value for name, value in config.to_dict().items() if name in known}
     plain: dict[str, Any] = json.loads(json.dumps(values, default=str))
     return plain | {"output_dir": str(folder.path)}
-
-
-@contextmanager
-def _hub_token(token: str | None) -> Iterator[None]:
-    """In the environment while the run lasts, since settings are pickled into each checkpoint."""
-    before = os.environ.get("HF_TOKEN")
-    os.environ.update({"HF_TOKEN": token} if token else {})
-    try:
-        yield
-    finally:
-        if token:
-            del os.environ["HF_TOKEN"]
-            os.environ.update({"HF_TOKEN": before} if before else {})

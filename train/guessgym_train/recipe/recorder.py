@@ -13,7 +13,6 @@ from guessgym.evaluation.statistics import by_level, means
 from guessgym.game import Case, Game
 from guessgym.rollouts import Rollout, record
 from guessgym.terminal import note
-from guessgym_train.grpo.tree.sampler import Sampling
 from guessgym_train.models.hardware import return_freed_memory
 from guessgym_train.models.policy import Policy
 from guessgym_train.recipe.processes import together
@@ -37,6 +36,7 @@ class Recorder:
 
     def __init__(
         self,
+        policy: Policy,
         game: Game,
         validation: Sequence[int],
         settings: RecorderSettings,
@@ -48,8 +48,8 @@ class Recorder:
         self.wandb = WandbLog(game.candidates if game.labelled else ())
         self.held_out = game.held_out(settings.max_eval_examples)
         self._validation = [Case("train", position) for position in validation]
-        self._greedy = Sampling(settings.max_completion_length)
-        self._started = started
+        self._policy, self._started = policy, started
+        self._greedy = partial(policy.player, settings.max_completion_length)
         self.history: list[dict[str, float]] = []
         self.step_seconds: list[float] = []
         self.best: dict[str, float] | None = None
@@ -72,8 +72,15 @@ class Recorder:
         self._started -= progress["seconds"]
 
     def record(self, step: int, point: dict[str, float]) -> None:
-        self.history.append({"step": step, **point})
-        self.wandb.log(self.history[-1])
+        point = {"step": step, **point}
+        if (
+            self.history[-1:]
+            and self.history[-1].keys() == point.keys()
+            and self.history[-1]["step"] == step
+        ):
+            self.history.pop()  # a finished run is scored again when it is resumed
+        self.history.append(point)
+        self.wandb.log(point)
 
     def curve_point(self, split: str, rollouts: Sequence[Rollout]) -> dict[str, float]:
         point = {f"{split}/{name}": value for name, value in means(rollouts).items()}
@@ -83,10 +90,10 @@ class Recorder:
         point[f"{split}/distinct_answers"] = len({rollout.guess for rollout in rollouts} - {""})
         return point
 
-    def evaluate(self, policy: Policy, step: int, stage: str | None = None) -> None:
+    def evaluate(self, step: int, stage: str | None = None) -> None:
         """Score eval and validation greedily. A `stage`'s replies are kept."""
-        held_out = self._play(self.held_out, policy.player(self._greedy))
-        validation = self._play(self._validation, policy.player(self._greedy))
+        held_out = self._play(self.held_out, self._greedy())
+        validation = self._play(self._validation, self._greedy())
         point: dict[str, float] = {}
         said = []
         for split, rollouts in (("eval", held_out), ("validation", validation)):
@@ -107,16 +114,14 @@ class Recorder:
             if self.best is None or score > self.best["validation"]:
                 self.best = {"step": step, "validation": score}
                 with saving(best := self.folder.path / "best"):
-                    policy.model.save_pretrained(best, selected_adapters=["default"])
+                    self._policy.model.save_pretrained(best, selected_adapters=["default"])
 
-    def fixed_openings(self, policy: Policy) -> dict[str, list[Rollout]]:
+    def fixed_openings(self) -> dict[str, list[Rollout]]:
         """The same model, with its first replies made for it and its answer begun for it."""
-        if not (task := self.game.task):
-            return {}
-        answering = policy.player(self._greedy, opening=f"<{task.answer_tag}>")
+        answering = self._greedy(opening=self.game.answer_opening)
         return {
             f"model, {name}": self._play(self.held_out, partial(_opened, replies, answering))
-            for name, replies in task.fixed_openings().items()
+            for name, replies in self.game.fixed_openings.items()
         }
 
     def _play(self, cases: Sequence[Case], player: Player) -> list[Rollout]:
@@ -133,7 +138,10 @@ class Recorder:
                 played += [(e.case, record(self.game, e)) for e in play(self.game, batch, player)]
             return played
 
+        self._policy.model.eval()
         rollouts = dict(gather_object(together(own_share)))
+        self._policy.model.train()
+        self._policy.engine.reset()
         return_freed_memory()
         return [rollouts[case] for case in cases]
 

@@ -77,7 +77,7 @@ class Schedule:
         }
 
     def state(self) -> dict[str, Any]:
-        return {"drawn": self._drawn, "spreads": self._spreads}
+        return {"drawn": self._drawn, "spreads": dict(self._spreads)}
 
     def restore(self, drawn: int, spreads: dict[str, float]) -> None:
         list(islice(self._order, drawn - self._drawn))

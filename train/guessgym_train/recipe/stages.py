@@ -1,101 +1,107 @@
-"""The stages of a run in order: base score, warm-up, supervised steps and GRPO."""
+"""The stages of a run in order. Each is a source of samples on the same trainer."""
 
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 from transformers import PrinterCallback, ProgressCallback
 
 from guessgym.errors import InputError, raised_by_env
-from guessgym.rollouts import Rollout
-from guessgym.terminal import note
-from guessgym_train.config import TrainConfig
+from guessgym.game import Game
+from guessgym_train.grpo.samples import ImitationTrainer, SampleTrainer, Source
 from guessgym_train.models.policy import Policy
-from guessgym_train.recipe.callbacks import Monitor, StopOnSignal
-from guessgym_train.recipe.imitation import Optimizing, supervise, warm_up_format
-from guessgym_train.recipe.preparation import trainer_settings
+from guessgym_train.recipe.callbacks import Curves, Progress
+from guessgym_train.recipe.collector import Collector
+from guessgym_train.recipe.imitation import Lessons, random_play, true_labels
+from guessgym_train.recipe.interruptions import Interruptions
+from guessgym_train.recipe.muon import Muon
 from guessgym_train.recipe.recorder import Recorder
-from guessgym_train.recipe.schedule import Schedule, ScheduleSettings
-from guessgym_train.recipe.trainer import EpisodeTrainer
-from guessgym_train.runs.folder import saving
+from guessgym_train.recipe.schedule import Schedule
+from guessgym_train.recipe.settings import Settings
+from guessgym_train.runs.checkpoints import STEPS, Checkpoint, stage_folder
+from guessgym_train.runs.folder import RunFolder, saving
+
+
+def source_of(stage: str, policy: Policy, game: Game, settings: Settings) -> Source:
+    positions, order = settings.practice, settings.schedule
+    if stage == "grpo":
+        return Collector(policy, game, Schedule(game, positions, order), settings.collector)
+    if stage == "warmup":
+        teacher, order = random_play(game, policy.codec), replace(order, balance_batches=False)
+    else:
+        teacher = true_labels(game, policy.codec, settings.collector.prompts_per_generation)
+        positions = [position for position in positions if game.example("train", position).answer]
+        order = replace(order, seed=order.seed + 1)
+    return Lessons(teacher, Schedule(game, positions, order))
+
+
+def trainer_of(
+    stage: str, policy: Policy, source: Source, settings: Settings, folder: RunFolder
+) -> SampleTrainer:
+    kind, config = SampleTrainer if stage == "grpo" else ImitationTrainer, settings.config
+    own = {"max_steps": settings.steps[stage], "output_dir": str(stage_folder(folder, stage))}
+    try:
+        trainer = kind(
+            policy.engine, policy.codec.tokenizer, policy.stop_tokens, source, config, own
+        )
+        if config.use_muon:
+            rates = {"lr": config.learning_rate, "momentum": config.adam_beta1}
+            trainer.optimizer_cls_and_kwargs = (Muon, rates)
+        else:
+            trainer.get_optimizer_cls_and_kwargs(config, policy.model)
+    except (ValueError, ImportError, RuntimeError) as error:
+        raise InputError(" ".join(str(error).split())) from None
+    trainer.saving = partial(saving, folder.path)
+    for callback in (PrinterCallback, ProgressCallback):
+        trainer.remove_callback(callback)
+    return trainer
 
 
 class Stages:
-    def __init__(
-        self, policy: Policy, recorder: Recorder, practice: list[int], config: TrainConfig
+    def __init__(self, policy: Policy, recorder: Recorder, settings: Settings) -> None:
+        """The trainers are made first, so that TRL refuses a setting before any time is spent."""
+        self._policy, self._recorder, self._steps = policy, recorder, settings.steps
+        self._trainers = {}
+        for stage in filter(self._steps.get, STEPS):
+            source = source_of(stage, policy, recorder.game, settings)
+            self._trainers[stage] = trainer_of(stage, policy, source, settings, recorder.folder)
+
+    def run(self, resumed: Checkpoint | None, interruptions: Interruptions) -> None:
+        policy, recorder, trainer = self._policy, self._recorder, None
+        step = self._steps["grpo"] - sum(self._steps.values())  # so that GRPO begins at 0
+        if not resumed:
+            recorder.evaluate(step, "base")
+            if recorder.is_main and not self._steps["warmup"]:
+                recorder.folder.write_stage("warmup", recorder.folder.read_stages()["base"])
+        for stage in list(self._trainers):
+            trainer, step = self._trainers.pop(stage), step + self._steps[stage]
+            if resumed and resumed.stage != stage:
+                continue
+            if resumed and resumed.step == self._steps[stage]:
+                policy.model.load_adapter(str(resumed.path), "default", is_trainable=True)
+            else:
+                self._train(stage, trainer, resumed, interruptions)
+            with trainer.gathered_weights():
+                recorder.evaluate(step, stage)
+            resumed = None
+        with saving(path := recorder.folder.path):
+            if trainer:
+                trainer.save_model(str(path))
+            if recorder.is_main:
+                if not trainer:
+                    policy.model.save_pretrained(path)
+                policy.codec.save(path)
+
+    def _train(
+        self, stage: str, trainer: SampleTrainer, resumed: Checkpoint | None, stop: Interruptions
     ) -> None:
-        """The trainer is made first, so that TRL refuses a setting before any time is spent."""
-        self._policy, self._recorder, self._config = policy, recorder, config
-        self._game, self._practice = recorder.game, practice
-        self._order = config.part(ScheduleSettings)
-        self._trainer = None
-        if config.max_steps:
-            settings = trainer_settings(config, policy, recorder.folder.path)
-            try:
-                self._trainer = EpisodeTrainer(policy, self._game, self._schedule(), settings)
-                if not config.use_muon:
-                    self._trainer.get_optimizer_cls_and_kwargs(settings, policy.model)
-            except (ValueError, ImportError, RuntimeError) as error:
-                raise InputError(" ".join(str(error).split())) from None
-
-    def run(self, checkpoint: Path | None) -> dict[str, list[Rollout]]:
-        """Returns the baselines that use the trained model."""
-        policy, recorder = self._policy, self._recorder
-        if not checkpoint:
-            self._before_grpo()
-        if self._trainer:
-            self._trainer.take_present_adapter_as_reference()
-            self._grpo(self._trainer, checkpoint)
-        if recorder.is_main:
-            with saving(recorder.folder.path):
-                if not self._trainer:
-                    policy.model.save_pretrained(recorder.folder.path)
-                policy.codec.save(recorder.folder.path)
-        return recorder.fixed_openings(policy)
-
-    def _schedule(self, **changes: object) -> Schedule:
-        return Schedule(self._game, self._practice, replace(self._order, **changes))  # type: ignore[arg-type]
-
-    def _before_grpo(self) -> None:
-        """These stand at negative steps, so that step 0 is where GRPO begins."""
-        policy, recorder, config, game = self._policy, self._recorder, self._config, self._game
-        blind, supervised = config.format_warmup_steps, config.supervised_steps
-        optimizing = config.part(Optimizing)
-        recorder.evaluate(policy, -blind - supervised, "base")
-        if blind:
-            warm_up_format(policy, game, self._schedule(balance_batches=False), blind, optimizing)
-            recorder.evaluate(policy, -supervised, "warmup")
-        elif recorder.is_main:
-            recorder.folder.write_stage("warmup", recorder.folder.read_stages()["base"])
-        if supervised:
-            schedule, rows = self._schedule(seed=config.seed + 1), config.prompts_per_generation
-            supervise(policy, game, schedule, supervised, rows, optimizing)
-            recorder.evaluate(policy, 0, "supervised")
-
-    def _grpo(self, trainer: EpisodeTrainer, checkpoint: Path | None) -> None:
-        monitor, stop = Monitor(trainer, self._recorder), StopOnSignal()
-        for callback in (PrinterCallback, ProgressCallback):
-            trainer.remove_callback(callback)
-        for callback in (monitor, stop):
+        progress = Progress(stage, trainer, self._recorder)
+        curves = [Curves(trainer, self._recorder)] if stage == "grpo" else []
+        for callback in (progress, *curves, stop):
             trainer.add_callback(callback)
         try:
-            with monitor.progress, stop.listening():
-                trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+            with progress.bar:
+                trainer.train(resume_from_checkpoint=resumed and str(resumed.path))
         except Exception as error:
             if raised_by_env(error):
-                trainer._save_checkpoint(trainer.model_wrapped, None)
-                monitor.on_save(trainer.args, trainer.state, trainer.control)
-                self._say_saved(trainer)
+                trainer.save_checkpoint()
             raise
-        if stop.stopped:
-            self._say_saved(trainer)
-            raise KeyboardInterrupt
-        with saving(self._recorder.folder.path):
-            trainer.save_model()
-        monitor.evaluate("grpo")
-
-    def _say_saved(self, trainer: EpisodeTrainer) -> None:
-        if self._recorder.is_main:
-            note(
-                f"Saved step {trainer.state.global_step}. Continue with "
-                f"--resume_from_checkpoint {self._recorder.folder.path}"
-            )

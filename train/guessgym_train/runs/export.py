@@ -1,6 +1,5 @@
 """A run as a plain transformers model, with its card and all that it needs to answer alike."""
 
-import copy
 import json
 import shutil
 import tempfile
@@ -16,6 +15,8 @@ from guessgym.errors import InputError, warn
 from guessgym.evaluation.statistics import written
 from guessgym.files import write_atomically
 from guessgym.task import Messages
+from guessgym_train.engine.base import Sampling, Tokens
+from guessgym_train.engine.plain import PlainEngine
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.models.loading import adapter_base, load_for_inference, merged
 from guessgym_train.models.vision import codec_for
@@ -45,7 +46,7 @@ def export(adapter: str, out: Path, dtype: str, with_prompt: bool = False) -> No
         max_new_tokens=max(longest or 0, _LEAST_REPLY_TOKENS),
     )
     trials = _trials(folder, prompt or card.prompt, bare=with_prompt)
-    expected = [_reply(model, list(codec.prompt(whole))) for whole, _ in trials]
+    expected = _replies(model, codec, [whole for whole, _ in trials])
     card = replace(card, stop_tokens=stop_tokens, chat_template=tokenizer.chat_template)
     codec.use_template(_template(codec, card.template_options or {}, prompt))
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -114,23 +115,19 @@ def _trials(
     return trials
 
 
-def _check(draft: Path, chats: list[Messages], expected: list[list[int]], exact: bool) -> None:
+def _check(draft: Path, chats: list[Messages], expected: list[Tokens], exact: bool) -> None:
     model, tokenizer = load_for_inference(str(draft), torch.float32)
     codec = codec_for(str(draft), model.config, tokenizer, None)
-    if [_reply(model, list(codec.prompt(chat))) for chat in chats] == expected:
+    if _replies(model, codec, chats) == expected:
         return
     if exact:
         raise InputError("The merged model does not reply as the adapter does, so it was not kept.")
     warn("In 16 bits, the export's replies differ from the adapter's. Consider --dtype float32.")
 
 
-def _reply(model: Any, prompt: list[int]) -> list[int]:
-    ids, config = torch.tensor([prompt]), copy.deepcopy(model.generation_config)
-    config.max_new_tokens = _CHECKED_TOKENS
-    output = model.generate(
-        input_ids=ids, attention_mask=torch.ones_like(ids), generation_config=config
-    )
-    return list(output[0, len(prompt) :].tolist())
+def _replies(model: Any, codec: ChatCodec, chats: list[Messages]) -> list[Tokens]:
+    sampling = Sampling(_CHECKED_TOKENS, model.generation_config.eos_token_id)
+    return PlainEngine(model, 1).sample(list(map(codec.prompt, chats)), sampling)
 
 
 def _model_card(adapter: Path, base: str, name: str, with_prompt: bool) -> str:

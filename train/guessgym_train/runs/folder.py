@@ -15,7 +15,7 @@ from guessgym.errors import InputError
 from guessgym.files import read_versioned, sole_writer, write_json
 from guessgym.rollouts import Rollout
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 STAGES = {
     "base": "base",
     "warmup": "after warm-up",
@@ -36,7 +36,8 @@ class RunFolder:
         path = Path(adapter)
         if not (path / "adapter_config.json").exists() and not (path / "run.json").exists():
             return None
-        return next((cls(p) for p in (path, path.parent) if (p / "run.json").exists()), None)
+        places = [path, *path.parents][: 3 if path.parent.name in STAGES else 2]
+        return next((cls(p) for p in places if (p / "run.json").exists()), None)
 
     @classmethod
     def create(cls, name: str) -> "RunFolder":

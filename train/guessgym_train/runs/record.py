@@ -11,9 +11,9 @@ from guessgym.data.images import image_urls
 from guessgym.episode import openings
 from guessgym.errors import InputError, first_few, warn
 from guessgym.game import MAX_TURNS, Case, Game, file_arguments
-from guessgym.naming import located, open_game
+from guessgym.loader import located, open_game
 from guessgym.registry import find_task, task_class
-from guessgym.task import Example, Messages, Task
+from guessgym.task import Messages
 from guessgym_train.runs.folder import TEXT_SLOT, RunFolder
 
 Run = Mapping[str, Any]
@@ -22,21 +22,20 @@ _PROMPTS_COMPARED = 5
 
 
 def run_record(game: Game, settings: Mapping[str, Any]) -> dict[str, Any]:
-    task = game.task
     record = {
         "id": secrets.token_hex(4),
         "env_id": _name_from_anywhere(game),
-        "task_class": type(task).__name__ if task else None,
+        "task_class": game.task_class,
         "task_arguments": game.arguments,
         "paths": file_arguments(game.arguments),
         "eval_arguments": {**game.eval_arguments, **file_arguments(game.eval_arguments)},
         "source_hash": game.source_hash(),
-        "wrapped": getattr(game, "wrapped", False),
+        "wrapped": game.wrapped,
         "data_hash": game.data_hash(),
         "success_metric": game.success_metric,
         "format_metric": game.format_metric,
         "prompt": prompt_with_slot(game),
-        "candidates": {answer: task.reply(answer) for answer in task.candidates} if task else {},
+        "candidates": dict(zip(game.candidates, game.answer_replies, strict=False)),
         "settings": {n: value for n, value in settings.items() if n not in _OF_ONE_COMMAND},
     }
     plain: dict[str, Any] = json.loads(json.dumps(record, default=str))
@@ -45,16 +44,15 @@ def run_record(game: Game, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def prompt_with_slot(game: Game) -> Messages | None:
     """The opening chat, if there is one turn and a text or a photo is all that varies in it."""
-    task = game.task
-    if not task or type(task).follow_up is not Task.follow_up:
+    if not (game.has_examples and game.one_turn):
         return None
     cases = [Case("train", n) for n in range(min(game.size("train"), _PROMPTS_COMPARED))]
-    if task.shows_photos:
+    if game.shows_photos:
         chat = openings(game, cases[:1])[0].messages
         return next((_replaced(chat, url, TEXT_SLOT) for url in image_urls(chat)), None)
     with suppress(Exception):  # a task that parses its texts may fail on the slot
-        if task.candidates and not getattr(game, "wrapped", False):
-            return task.messages(Example("", TEXT_SLOT))
+        if game.candidates and not game.wrapped:
+            return game.prompt_for(TEXT_SLOT)
         slotted, *real = openings(game, [Case("train", 0, text=TEXT_SLOT), *cases])
         if all(filled(slotted.messages, e.example.text) == e.messages for e in real):
             return slotted.messages
@@ -68,7 +66,7 @@ def filled(prompt: Messages, text: str) -> Messages:
 
 def is_own_env(run: Run, name: str) -> bool:
     if find_task(name):
-        return bool(run["task_class"] == task_class(name).__name__)
+        return bool(find_task(run["env_id"]) and run["task_class"] == task_class(name).__name__)
     names = (run["env_id"], run["settings"]["env_id"])
     return name in names or located(name) in names or name.endswith(f":{run['env_id']}")
 
@@ -93,13 +91,13 @@ def reopen(
 def warn_if_edited(run: Run, game: Game) -> None:
     if game.source and run["source_hash"] not in (None, game.source_hash()):
         warn(f"{game.source} has changed since the run was trained on it.")
-    if run["wrapped"] and not getattr(game, "wrapped", False):
+    if run["wrapped"] and not game.wrapped:
         warn("The run was given an env from Python. Any wrappers that it had are missing here.")
 
 
 def what_changed(folder: RunFolder, game: Game) -> str:
     before, answers = folder.read_run()["candidates"], _eval_answers(folder)
-    examples = (game.example("eval", n) for n in range(game.size("eval") if game.task else 0))
+    examples = (game.example("eval", n) for n in range(game.size("eval") * game.has_examples))
     now = {example.text: example.answer for example in examples}
     changes = []
     if added := [label for label in game.candidates if label not in before]:

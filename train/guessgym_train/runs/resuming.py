@@ -7,11 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from guessgym.errors import InputError
-from guessgym_train.runs.checkpoints import PROGRESS, checkpoints_of, damage, step_of
+from guessgym_train.runs.checkpoints import (
+    PROGRESS,
+    STEPS,
+    Checkpoint,
+    checkpoint_at,
+    checkpoints_of,
+    damage,
+)
 from guessgym_train.runs.folder import RunFolder
 
 _FIXED_BY_A_CHECKPOINT = (
-    *("objective", "learning_rate", "use_muon"),
+    *("objective", "learning_rate", "use_muon", "validation_size", "calibration_size"),
     *("lora_r", "lora_alpha", "lora_layers", "lora_target_modules"),
 )
 
@@ -28,7 +35,8 @@ def run_to_resume(given: Mapping[str, Any]) -> RunFolder | None:
         if not given.get("seeds"):
             raise InputError(f"{path} holds a run for each seed. Name them again with --seeds.")
         return RunFolder(of_a_seed.parent)
-    folder = RunFolder(path if step_of(path) is None else path.parent)
+    checkpoint = checkpoint_at(path)
+    folder = RunFolder(path.parents[checkpoint.stage != "grpo"] if checkpoint else path)
     if not path.is_dir() or not (folder.path / "run.json").exists():
         raise InputError(f"{path}: no run or checkpoint to resume there.")
     return folder
@@ -47,36 +55,39 @@ def with_resumed_settings(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def check_resumable(
-    earlier: RunFolder, checkpoint: Path, settings: Mapping[str, Any], in_place: bool
+    earlier: RunFolder, checkpoint: Checkpoint, settings: Mapping[str, Any], in_place: bool
 ) -> None:
-    before, step = earlier.read_run()["settings"], step_of(checkpoint) or 0
-    fixed = {name: before.get(name) for name in _FIXED_BY_A_CHECKPOINT}
-    base = json.loads((checkpoint / "adapter_config.json").read_bytes())["base_model_name_or_path"]
+    before, path = earlier.read_run()["settings"], checkpoint.path
+    *done, counter = list(STEPS.values())[: checkpoint.place[0] + 1]
+    fixed = {name: before[name] for name in (*_FIXED_BY_A_CHECKPOINT, *done) if name in before}
+    base = json.loads((path / "adapter_config.json").read_bytes())["base_model_name_or_path"]
     if Path(base).exists() or not Path(base).is_absolute():  # else its folder has been moved
         fixed["model_name_or_path"] = base
+    if settings[counter] < checkpoint.step:
+        raise InputError(f"{path} is past --{counter} {settings[counter]}.")
+    if checkpoint.weights_only:  # with no optimizer's state, only a later stage can follow
+        fixed[counter] = checkpoint.step
     for name, value in fixed.items():
         if settings[name] != value:
             raise InputError(
                 f"A checkpoint fixes --{name} at {value}. To change it, start a new run "
-                f"with --init_adapter {checkpoint}."
+                f"with --init_adapter {path}."
             )
-    if settings["max_steps"] < step:
-        raise InputError(f"{checkpoint} is past --max_steps {settings['max_steps']}.")
-    later = [path for n, path in checkpoints_of(earlier).items() if n > step and not damage(path)]
+    later = [c for c in checkpoints_of(earlier) if c.place > checkpoint.place and not damage(c)]
     if in_place and later:
         raise InputError(
-            f"Resuming from {checkpoint.name} would overwrite {later[-1].name}. "
+            f"Resuming from {path.name} would overwrite {later[-1].path.name}. "
             "Give a new --output_dir."
         )
 
 
-def carry_over(earlier: RunFolder, checkpoint: Path, folder: RunFolder) -> dict[str, Any]:
+def carry_over(earlier: RunFolder, checkpoint: Checkpoint, folder: RunFolder) -> dict[str, Any]:
     """The progress at `checkpoint`. A new folder also gets what the run had stored by then."""
-    progress = earlier.read(f"{checkpoint.name}/{PROGRESS}")
+    progress = _progress(checkpoint)
     if earlier.path.resolve() == folder.path.resolve():
         return progress
     for stage, rollouts in earlier.read_stages().items():
-        if stage != "grpo":
+        if stage not in list(STEPS)[checkpoint.place[0] :]:
             folder.write_stage(stage, rollouts)
     if (best := progress["best"]) and best["step"] == _step_in_best(earlier):
         shutil.copytree(earlier.path / "best", folder.path / "best")
@@ -84,8 +95,15 @@ def carry_over(earlier: RunFolder, checkpoint: Path, folder: RunFolder) -> dict[
     return progress | {"best": None}
 
 
+def _progress(checkpoint: Checkpoint) -> dict[str, Any]:
+    folder = RunFolder(checkpoint.path)
+    if checkpoint.weights_only:
+        return {"step_seconds": [], **folder.read("summary.json"), **folder.read("history.json")}
+    return folder.read(PROGRESS)
+
+
 def _step_in_best(folder: RunFolder) -> int | None:
-    names = [f"{c.name}/{PROGRESS}" for c in checkpoints_of(folder).values() if not damage(c)]
-    names += ["summary.json"] if (folder.path / "summary.json").exists() else []
-    steps = [best["step"] for name in names if (best := folder.read(name)["best"])]
+    records = [_progress(each) for each in checkpoints_of(folder) if not damage(each)]
+    records += [folder.read("summary.json")] if (folder.path / "summary.json").exists() else []
+    steps = [record["best"]["step"] for record in records if record["best"]]
     return max(steps) if steps and (folder.path / "best").is_dir() else None

@@ -31,10 +31,6 @@ class Problem(NamedTuple):
     run: Callable[[Ask], Coroutine[Any, Any, Outcome]]
 
 
-def refusal(env_id: str, need: str) -> InputError:
-    return InputError(f"verifiers/{env_id} cannot run here: it needs {need}.")
-
-
 def in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
     return asyncio.run_coroutine_threadsafe(work, _loop())
 

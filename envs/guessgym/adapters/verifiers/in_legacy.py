@@ -10,8 +10,10 @@ from typing import Any
 import verifiers as vf
 from verifiers.types import Response, ResponseMessage
 
-from guessgym.adapters.verifiers.bridge import Ask, Outcome, Problem, refusal
+from guessgym.adapters.verifiers.bridge import Ask, Outcome, Problem
+from guessgym.adapters.verifiers.guard import guarded, judge_need, refusal
 from guessgym.errors import InputError
+from guessgym.task import SPLITS
 
 
 def episodes(
@@ -22,7 +24,8 @@ def episodes(
     train, held_out = env.build_dataset(), other.build_eval_dataset()
     if other is not env and held_out is None:
         held_out = other.build_dataset()
-    return _problems(env, train), _problems(other, held_out)
+    guards = [partial(guarded, env_id, dict(for_split[split])) for split in SPLITS]
+    return _problems(env, train, guards[0]), _problems(other, held_out, guards[1])
 
 
 def _load(env_id: str, arguments: Mapping[str, Any]) -> Any:
@@ -38,14 +41,16 @@ def _load(env_id: str, arguments: Mapping[str, Any]) -> Any:
             raise refusal(env_id, "a model that calls tools")
         if member.rubric.has_group_rewards:
             raise refusal(env_id, "rewards that compare a whole group")
-        _let_errors_through(member.rubric)
+        for rubric in _rubrics(member.rubric):
+            judge = getattr(rubric, "judge_client", None)
+            if judge and (need := judge_need(judge, dict(arguments))):
+                raise refusal(env_id, need)
+            rubric._call_individual_reward_func = MethodType(_call_reward, rubric)
     return env
 
 
-def _let_errors_through(rubric: Any) -> None:
-    rubric._call_individual_reward_func = MethodType(_call_reward, rubric)
-    for part in getattr(rubric, "rubrics", ()):
-        _let_errors_through(part)
+def _rubrics(rubric: Any) -> list[Any]:
+    return [rubric, *(each for part in getattr(rubric, "rubrics", ()) for each in _rubrics(part))]
 
 
 async def _call_reward(rubric: Any, func: Any, state: Any) -> float:
@@ -57,13 +62,14 @@ async def _call_reward(rubric: Any, func: Any, state: Any) -> float:
     return float(await result if inspect.isawaitable(result) else result)
 
 
-def _problems(env: Any, dataset: Any) -> list[Problem]:
-    rows = [] if dataset is None else dataset.to_list()
-    return [Problem(row, str(row.get("answer") or ""), partial(_run, env, row)) for row in rows]
+def _problems(env: Any, dataset: Any, guard: Any) -> list[Problem]:
+    rows, run = [] if dataset is None else dataset.to_list(), partial(_run, env, guard)
+    return [Problem(row, str(row.get("answer") or ""), partial(run, row)) for row in rows]
 
 
-async def _run(env: Any, row: dict[str, Any], ask: Ask) -> Outcome:
-    state = await env._run_rollout_state(row, _Client(ask), "policy", {})
+async def _run(env: Any, guard: Any, row: dict[str, Any], ask: Ask) -> Outcome:
+    with guard():
+        state = await env._run_rollout_state(row, _Client(ask), "policy", {})
     if state.get("error"):
         raise state["error"]
     return state["reward"], state["metrics"] or {}

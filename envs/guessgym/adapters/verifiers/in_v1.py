@@ -5,24 +5,26 @@ it runs in process with a harness that only chats, and its model is a server of 
 """
 
 import atexit
+import dis
 import inspect
 import secrets
 import sys
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
-import verifiers.v1 as vf
 from aiohttp import web
 from pydantic import ValidationError
 from verifiers.v1.clients import ModelContext
 from verifiers.v1.configs.agent import agent_config_fields
 from verifiers.v1.configs.client import EvalClientConfig
+from verifiers.v1.runtimes.subprocess import SubprocessRuntime
 from verifiers.v1.utils import loaders
 
 from guessgym.adapters.verifiers import harness
-from guessgym.adapters.verifiers.bridge import Ask, Outcome, Problem, in_background, refusal
+from guessgym.adapters.verifiers.bridge import Ask, Outcome, Problem, in_background
+from guessgym.adapters.verifiers.guard import SANDBOX, guarded, judge_need, refusal, watch
 from guessgym.errors import InputError
 
 _HARNESS = "guessgym_chat_harness"
@@ -61,32 +63,40 @@ def _problems(env_id: str, arguments: Mapping[str, Any]) -> list[Problem]:
     if env.taskset.toolsets(env.taskset.config):
         raise refusal(env_id, "a model that calls tools")
     for task in tasks:
-        if need := _need(task, isinstance(seat.runtime, vf.SubprocessConfig)):
+        if need := _need(task, dict(arguments)):
             raise refusal(env_id, need)
-    host = _Host(env)
+    for method in ("run", "run_background", "open_process", "write"):
+        watch(SubprocessRuntime, method)
+    host = _Host(env, partial(guarded, env_id, dict(arguments)))
     return [
         Problem(task.hash, str(getattr(task.data, "answer", "") or ""), partial(host.run, task))
         for task in tasks
     ]
 
 
-def _need(task: Any, meant_to_run_locally: bool) -> str | None:
+def _need(task: Any, arguments: dict[str, Any]) -> str | None:
     if task.NEEDS_CONTAINER or task.data.image:
         return "a sandbox"
     if task.toolsets(task.config):
         return "a model that calls tools"
-    if task.config.judges:
-        return "a judge model"
-    uses_runtime = any("runtime" in inspect.signature(f).parameters for f in task.hooks("reward"))
-    if uses_runtime and not meant_to_run_locally:
-        return "a sandbox for its reward, which may run what the model wrote"
-    return None
+    hooks = [task.setup, task.finalize, *task.hooks("metric"), *task.hooks("reward")]
+    if any(_reads_runtime(getattr(inspect.unwrap(hook), "__code__", None)) for hook in hooks):
+        return SANDBOX
+    return next(filter(None, (judge_need(judge, arguments) for judge in task.config.judges)), None)
+
+
+@cache
+def _reads_runtime(code: Any) -> bool:
+    """Many only take it, as the base class's signature has it."""
+    steps = dis.get_instructions(code) if code else ()
+    return any(step.opname.startswith("LOAD_FAST") and step.argval == "runtime" for step in steps)
 
 
 class _Host:
     """Serves the env, and the model that it calls. Each episode's model has a name of its own."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, guard: Any) -> None:
+        self._guard = guard
         self._env, self._asks, self._stack = env, dict[str, Ask](), AsyncExitStack()
         self._client = in_background(self._start()).result()
         atexit.register(lambda: in_background(self._stack.aclose()).result(timeout=10))
@@ -94,7 +104,8 @@ class _Host:
     async def run(self, task: Any, ask: Ask) -> Outcome:
         self._asks[model := secrets.token_hex(16)] = ask
         try:
-            episode = await self._env.run_episode(task, ModelContext(model, self._client))
+            with self._guard():
+                episode = await self._env.run_episode(task, ModelContext(model, self._client))
         finally:
             del self._asks[model]
         if not episode.ok:

@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import wandb
+from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
 
 from guessgym.data.images import image_of
 from guessgym.rollouts import Rollout
 from guessgym.terminal import note
 
 _INIT_SECONDS = 30
+# `accelerate launch` ends W&B's service along with us, and the checkpoint must still be saved.
+_SERVICE_GONE = (ConnectionError, HandleAbandonedError, MailboxClosedError)
 _SAMPLE_REPLIES = 60
 _MATRIX_LABELS = 60
 _ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "run.json", "summary.json")
@@ -63,19 +66,28 @@ class WandbLog:
             wandb.teardown()
             os.environ.pop("WANDB_SERVICE", None)  # a parent's service would still hold this id
             run = start(mode="offline")
-        with run as self._run:
-            # W&B drops a point logged at a step it has passed, so our step is a metric instead.
-            self._run.define_metric("step", hidden=True)
-            self._run.define_metric("*", step_metric="step")
+        # W&B drops a point logged at a step it has passed, so our step is a metric instead.
+        run.define_metric("step", hidden=True)
+        run.define_metric("*", step_metric="step")
+        self._run, failed = run, True
+        try:  # as a context manager, the run would print a traceback for Ctrl-C
             yield
+            failed = False
+        finally:
+            try:
+                run.finish(int(failed))
+            except _SERVICE_GONE:
+                with suppress(*_SERVICE_GONE):
+                    wandb.teardown()  # else it fails again at exit, with a traceback
 
     def log(self, point: dict[str, Any]) -> None:
         if self._run:
-            self._run.log(point)
+            with suppress(*_SERVICE_GONE):
+                self._run.log(point)
 
     def log_table(self, step: int, name: str, rollouts: Sequence[Rollout]) -> None:
         if self._run:
-            self._run.log({"step": step, name: _table(rollouts)})
+            self.log({"step": step, name: _table(rollouts)})
 
     def log_replies(self, step: int, rollouts: Sequence[Rollout]) -> None:
         if not self._run:
@@ -95,7 +107,7 @@ class WandbLog:
                 class_names=labels,
                 title="Held-out answers and guesses",
             )
-        self._run.log(point)
+        self.log(point)
 
     def log_summary(self, summary: dict[str, Any], adapter: Path | None) -> None:
         if not self._run:

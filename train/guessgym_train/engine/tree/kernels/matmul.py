@@ -1,6 +1,5 @@
 """Multiplying rows by weights in the way that is fastest on the processor."""
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -27,13 +26,7 @@ def has_native_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def keep_few_kernels() -> None:
-    """oneDNN keeps a kernel for each shape, some 500 MB in all, and few trees have the same one."""
-    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(name, "64")
-
-
-def product(rows: Tensor, weights: Sequence[Tensor]) -> Tensor:
+def matmul(rows: Tensor, weights: Sequence[Tensor]) -> Tensor:
     """`rows @ cat(weights).T`, in the dtype of `rows`."""
     weights = [weight.to(rows.dtype) for weight in weights]
     large = rows.is_cpu and rows.dtype == torch.float32 and weights[0].numel() >= _LARGE

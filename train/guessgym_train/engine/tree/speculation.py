@@ -1,33 +1,14 @@
-"""Guessing how a reply goes on, so that one pass of the model can compute several of its tokens."""
+"""Speculative decoding: guessing how a reply goes on, so that one pass computes several tokens."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 
-from guessgym_train.grpo.tree.trie import Tokens
+from guessgym_train.engine.base import Tokens
 
 _CONTEXTS = (8, 3, 2, 1)  # in tokens, the most telling first
 _WORTH_COMPUTING = 0.5  # the least chance that a drafted token is reached
 _MOST_CONTEXTS = 200_000
 _BEGINNING = -1
-
-
-class KnownReplies:
-    """A fixed set of replies, such as a task's candidates."""
-
-    def __init__(self, replies: Iterable[Tokens] = ()) -> None:
-        self._followers: dict[Tokens, set[int]] = defaultdict(set)
-        for reply in replies:
-            for length, token in enumerate(reply):
-                self._followers[reply[:length]].add(token)
-
-    def followers(self, reply: Tokens) -> list[int]:
-        return sorted(self._followers.get(reply, ()))
-
-    def draft(self, reply: Tokens) -> Iterator[int]:
-        """The tokens up to the next fork."""
-        while len(tokens := self._followers.get(reply, ())) == 1:
-            reply = (*reply, *tokens)
-            yield reply[-1]
 
 
 class RecentReplies:

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from guessgym_train.grpo.tree.store import NodeStore
+from guessgym_train.engine.tree.buffers import NodeBuffers
 
 Path = NDArray[np.int32]  # the nodes from the root to a token, itself included
 
@@ -29,18 +29,12 @@ class AttentionPlan:
     def __init__(
         self,
         paths: Sequence[Path],
-        tokens: Sequence[int],
-        store: NodeStore | None,
+        total: int,
+        kv_cache: NodeBuffers | None,
         device: torch.device,
     ) -> None:
-        """`paths` lead to the nodes of this pass, and `tokens` are those of the whole tree."""
-        self.paths, self.tokens, self.store, self.total = paths, tokens, store, len(tokens)
-        # For the layers of fusing.py: where to record, what to look up, and what is prepared.
-        self.projections = store.projections if store else {}
-        self.long_replies = False
-        self.tape: Any = None
-        self.recall: Any = None
-        self.rotation: tuple[Tensor, Tensor] | None = None
+        """`paths` lead to the nodes of this pass, which are the last of the tree's `total`."""
+        self.paths, self.total, self.kv_cache = paths, total, kv_cache
         continues = [len(b) > 1 and b[-2] == a[-1] for a, b in pairwise(paths)] + [False]
         chain = continues.index(False) + 1
         self.chain = chain if chain >= max(_MIN_CHAIN, len(paths[0])) else 0
@@ -63,7 +57,7 @@ class AttentionPlan:
     def _form_blocks(
         self, paths: Sequence[Path], continues: Sequence[bool], device: torch.device
     ) -> None:
-        if self.store is None:  # copied keys are kept for the backward pass, so few are made
+        if self.kv_cache is None:  # copied keys are kept for the backward pass, so few are made
             size = max(_MIN_TRAINING_BLOCK, max(map(len, paths)) // 4)
         else:
             size = _cheapest_block_size(paths, continues)

@@ -18,7 +18,7 @@ from guessgym.adapters.verifiers import foreign_game
 from guessgym.env import GuessEnv
 from guessgym.errors import InputError, unknown
 from guessgym.game import Game, digest
-from guessgym.registry import find_task, gymnasium_id, installed_tasks, load_task
+from guessgym.registry import find_task, gymnasium_id, installed_id, load_task
 from guessgym.task import Task
 
 Arguments = Mapping[str, Any]
@@ -71,8 +71,7 @@ def game_of(env: Any) -> Game:
         game = PlainGame(lambda split: _copied(env))
     spec = getattr(getattr(env, "unwrapped", None), "spec", None)
     kind = type(game.task or env.unwrapped)
-    installed = (name for name, entry in installed_tasks().items() if entry.attr == kind.__name__)
-    game.name = spec.id if spec else next(installed, kind.__name__)
+    game.name = spec.id if spec else installed_id(kind) or kind.__name__
     return game
 
 

@@ -8,8 +8,8 @@ from peft.tuners import lora
 from torch import Tensor, nn
 from torch.nn import functional
 
-from guessgym_train.grpo.tree.packing import packed
-from guessgym_train.grpo.tree.products import product
+from guessgym_train.engine.tree.kernels.matmul import matmul
+from guessgym_train.engine.tree.kernels.packing import packed
 
 Gradients = dict[Tensor, Tensor]  # by weight
 
@@ -55,7 +55,7 @@ class Projection:
         return self._matrices + biases + [m for _, each in self._updates for m in each[:2]]
 
     def forward(self, rows: Tensor) -> Tensor:
-        output = self._packed(rows) if self._packed else product(rows, self._matrices)
+        output = self._packed(rows) if self._packed else matmul(rows, self._matrices)
         for number, linear in enumerate(self._linears):
             if linear.bias is not None:
                 output.split(self.widths, dim=1)[number].add_(linear.bias)

@@ -1,7 +1,7 @@
 """One layer of Llama's design, with its backward pass written out.
 
-The backward pass needs only the layer's input and three matrix products, a third of what autograd
-would keep. Those can come from sampling, so that the update has no forward pass of its own.
+The backward pass needs only the layer's input and the results of three matmuls, a third of what
+autograd would keep. Those can come from sampling, so that the update has no forward pass.
 """
 
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from guessgym_train.grpo.tree.attention import tree_attention, window_of
-from guessgym_train.grpo.tree.plan import AttentionPlan
-from guessgym_train.grpo.tree.projection import Gradients, Projection
+from guessgym_train.engine.tree.attention import tree_attention, window_of
+from guessgym_train.engine.tree.plan import AttentionPlan
+from guessgym_train.engine.tree.projection import Gradients, Projection
 
 
 class Projections(NamedTuple):
@@ -31,30 +31,30 @@ class LlamaPass:
     project: Projections
     plan: AttentionPlan
     rotation: tuple[Tensor, Tensor]  # cosine and sine
-    dtype: torch.dtype  # of the matrix products
+    dtype: torch.dtype  # of the matmuls
 
     def weights(self) -> list[Tensor]:
         norms = [self.layer.input_layernorm, self.layer.post_attention_layernorm]
-        projected = [weight for projection in self.project for weight in projection.weights()]
-        return projected + [norm.weight for norm in norms + self._head_norms()]
+        matrices = [weight for projection in self.project for weight in projection.weights()]
+        return matrices + [norm.weight for norm in norms + self._head_norms()]
 
-    def products(self, hidden: Tensor) -> tuple[Tensor, ...]:
+    def projected(self, hidden: Tensor) -> tuple[Tensor, ...]:
         project, layer = self.project, self.layer
         heads = project.heads.forward(_normed(layer.input_layernorm, hidden).to(self.dtype))
         attended = project.output.forward(self._attend(heads))
         normed = _normed(layer.post_attention_layernorm, hidden + attended).to(self.dtype)
         return heads, attended, project.inner.forward(normed)
 
-    def output(self, hidden: Tensor, products: tuple[Tensor, ...]) -> Tensor:
-        _, attended, inner = products
+    def output(self, hidden: Tensor, projected: tuple[Tensor, ...]) -> Tensor:
+        _, attended, inner = projected
         gate, up = inner.chunk(2, dim=1)
         return (hidden + attended).add_(self.project.down.forward(functional.silu(gate).mul_(up)))
 
     def backward(
-        self, hidden: Tensor, products: tuple[Tensor, ...], gradient: Tensor, found: Gradients
+        self, hidden: Tensor, projected: tuple[Tensor, ...], gradient: Tensor, found: Gradients
     ) -> Tensor:
         """Puts the weights' gradients in `found`, and returns that of `hidden`."""
-        heads, attended, inner = products
+        heads, attended, inner = projected
         gradient = gradient + self._feed_forward_back(hidden + attended, inner, gradient, found)
         return gradient.add_(self._attention_back(hidden, heads, gradient, found))
 

@@ -8,20 +8,21 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import psutil
 import torch
+
+from guessgym_train.engine.base import Engine, patched
 
 _SECONDS_WATCHED = 2.0  # long enough to overlook a short burst
 
 
 @contextmanager
-def sharing_cores(model: Any) -> Iterator[None]:
-    """Fits torch's threads to the free cores before a pass of `model`, up to their number now."""
+def sharing_cores(engine: Engine) -> Iterator[None]:
+    """Fits torch's threads to the free cores before each pass, up to their number now."""
     most, (began, used) = torch.get_num_threads(), (time.monotonic(), _seconds_used_by_others())
 
-    def adjust(*_: Any) -> None:
+    def adjust() -> None:
         nonlocal began, used
         if (seconds := time.monotonic() - began) >= _SECONDS_WATCHED:
             before, began, used = used, began + seconds, _seconds_used_by_others()
@@ -30,7 +31,7 @@ def sharing_cores(model: Any) -> Iterator[None]:
                 torch.set_num_threads(threads)
 
     try:
-        with model.get_input_embeddings().register_forward_pre_hook(adjust):
+        with patched(engine, before_pass=adjust):
             yield
     finally:
         torch.set_num_threads(most)

@@ -6,7 +6,25 @@ import torch
 from torch import Tensor
 
 
-class TokenScores(torch.autograd.Function):
+def token_scores(
+    logits: Tensor,
+    rows: Tensor,
+    targets: Tensor,
+    temperature: float,
+    entropy_gradient: bool,
+    supports: Tensor | None,
+) -> Tensor:
+    """2 × targets. With `supports`, a log-probability is normalised over its own ids alone."""
+    with torch.autocast(logits.device.type, enabled=False):
+        scores: Tensor = _TokenScores.apply(logits, rows, targets, temperature, entropy_gradient)
+        if supports is None:
+            return scores
+        among = _tempered(logits[rows[:, None], supports], temperature)
+        total = among.masked_fill(supports < 0, -torch.inf).logsumexp(dim=1)
+        return torch.stack([_tempered(logits[rows, targets], temperature) - total, scores[1]])
+
+
+class _TokenScores(torch.autograd.Function):
     """A few rows at a time: rows as wide as the vocabulary then stay in the processor's cache."""
 
     @staticmethod

@@ -1,14 +1,18 @@
 """Attention by an `AttentionPlan`, for transformers' attention interface."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from guessgym_train.grpo.tree.plan import AttentionPlan
+from guessgym_train.engine.tree.plan import AttentionPlan
 
 _SCORES_AT_ONCE = 2**23
+# cuDNN keeps a graph for each shape of attention, and no two trees have the same shape.
+_NOT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def tree_attention(
@@ -28,7 +32,7 @@ def tree_attention(
     key_heads, widths = key.shape[1], [width, value.shape[-1]]
     repeats, scale = heads // key_heads, scaling or width**-0.5
     new = [each.squeeze(0).transpose(0, 1) for each in (key, value)]
-    pairs = plan.store.extend(module, new, plan.total) if plan.store else torch.cat(new, dim=-1)
+    pairs = plan.kv_cache.extend(module, new, plan.total) if plan.kv_cache else torch.cat(new, -1)
     outputs = []
     if plan.chain:
         own = pairs.index_select(0, plan.chain_keys).to(query.dtype).transpose(0, 1)[None]
@@ -69,13 +73,14 @@ def window_of(module: Any) -> int | None:
 def _attend(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: float, cap: float | None
 ) -> Tensor:
-    # In bf16 on a CPU, plain products take under half the time of torch's fused kernel.
+    # In bf16 on a CPU, plain matmuls take under half the time of torch's fused kernel.
     few_scores = query.shape[:-1].numel() * key.shape[-2] <= _SCORES_AT_ONCE
     if cap or (few_scores and query.is_cpu and query.dtype == torch.bfloat16):
         scores = (query * scale) @ key.contiguous().mT
         scores = torch.tanh(scores / cap) * cap if cap else scores
         bias = scores.new_full(scores.shape[-2:], -torch.inf).triu_(1) if bias is None else bias
         return scores.add_(bias).softmax(dim=-1).to(value.dtype) @ value
-    return functional.scaled_dot_product_attention(
-        query, key, value, attn_mask=bias, is_causal=bias is None, scale=scale
-    )
+    with sdpa_kernel(_NOT_CUDNN) if query.is_cuda else nullcontext():
+        return functional.scaled_dot_product_attention(
+            query, key, value, attn_mask=bias, is_causal=bias is None, scale=scale
+        )

@@ -3,7 +3,6 @@
 import math
 import mmap
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,14 +10,13 @@ from torch import Tensor
 _MOST_ON_THE_HEAP = 4096  # rows; larger buffers would leave holes there that nothing fills
 
 
-class NodeStore:
+class NodeBuffers:
     """For each layer a row for every node so far, in buffers that grow by doubling."""
 
     def __init__(self, capacity: int = 0) -> None:
-        """A long-lived store has a `capacity`: the most nodes that it expects."""
+        """Long-lived ones have a `capacity`: the most nodes expected."""
         self.capacity = capacity
         self._buffers: dict[object, Tensor] = {}
-        self.projections: dict[object, Any] = {}  # they hold as long as the rows do
 
     def extend(self, layer: object, parts: Sequence[Tensor], total: int) -> Tensor:
         """All `total` rows, of which the last are now `parts`, side by side."""

@@ -1,0 +1,136 @@
+"""The engine that computes each distinct prefix once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from guessgym_train.engine.base import Engine, Logits, Pair, ReplySet, Sampling, Scoring, Tokens
+from guessgym_train.engine.tree.activations import ActivationCache, Recall
+from guessgym_train.engine.tree.cache import KVCache
+from guessgym_train.engine.tree.forward import TreeModel
+from guessgym_train.engine.tree.frozen import FrozenLayerCache
+from guessgym_train.engine.tree.layers import TreePass
+from guessgym_train.engine.tree.plan import AttentionPlan
+from guessgym_train.engine.tree.sampler import LOGITS_PER_PASS, TreeSampler, make_room
+from guessgym_train.engine.tree.speculation import RecentReplies
+from guessgym_train.engine.tree.trie import PrefixTree, count_nodes, within_budget
+
+_MOST_RECALLED = 4096  # nodes to which a tree may grow if all its layers are looked up
+
+
+class TreeEngine(Engine):
+    """For a model that has no `tree_obstacle`."""
+
+    def __init__(
+        self,
+        model: Any,
+        token_budget: int,
+        drafter: ReplySet | RecentReplies | None = None,
+        frozen_cache_mb: float = 0,
+    ) -> None:
+        """With a cache for them, the layers below the adapter must never change."""
+        super().__init__(model, token_budget)
+        self.drafter, self._activations = drafter or ReplySet(), ActivationCache()
+        self._frozen = FrozenLayerCache(model, frozen_cache_mb) if frozen_cache_mb > 0 else None
+        self.reset()
+
+    def reset(self, update_budget: int = 0) -> None:
+        self._cache: KVCache | None = None
+        self._update_budget = update_budget
+
+    def sample(
+        self, prompts: Sequence[Tokens], sampling: Sampling, allowed: Sequence[ReplySet] = ()
+    ) -> list[Tokens]:
+        sampler = TreeSampler(self._kv_cache(), sampling, self.token_budget, self.drafter)
+        replies = sampler.sample(prompts, allowed)
+        if isinstance(self.drafter, RecentReplies):
+            # Copies within a group were never a second chance to guess right.
+            self.drafter.learn(
+                [reply for _, reply in sorted({*zip(prompts, replies, strict=True)})]
+            )
+        return replies
+
+    def _kv_cache(self) -> KVCache:
+        if self._cache is None:
+            model, records = TreeModel(self.model), False
+            if self._update_budget:
+                self._activations.rewind(self._update_budget)
+                parts = self.model.modules()  # with dropout, the update draws its own masks
+                records = not any(m.training and vars(m).get("p") for m in parts)
+            recording = self._activations if records and model.fused else None
+            self._cache = KVCache(model, self._forward, recording)
+        return self._cache
+
+    def _forward(self, model: TreeModel, tree: PrefixTree, context: TreePass) -> Tensor:
+        self.before_pass()
+        frozen = self._frozen
+        below = frozen.below(tree.tokens, context) if frozen and frozen.depth else None
+        return model.hidden(tree.tokens, context, below)
+
+    def _passes(
+        self, pairs: list[Pair], scoring: Scoring
+    ) -> Iterator[tuple[list[Pair], Callable[[], Logits]]]:
+        own = scoring.other_weights
+        cache = KVCache(TreeModel(self.model), self._forward, None) if own else self._kv_cache()
+        sequences = [prompt + reply[:-1] for prompt, reply in pairs]
+        runs = list(within_budget(sequences, self.token_budget))
+        if torch.is_grad_enabled():
+            return self._passes_with_gradient(pairs, sequences, runs, cache)
+        return (each for run in runs for each in self._cached_passes(pairs[run], cache))
+
+    def _cached_passes(
+        self, pairs: list[Pair], cache: KVCache
+    ) -> Iterator[tuple[list[Pair], Callable[[], Logits]]]:
+        make_room(cache, self.token_budget)
+        predictors = cache.tree.predictors(pairs)
+        cache.compute()
+
+        def logits(nodes: list[int]) -> Logits:
+            distinct, rows = _distinct(nodes, self.model.device)
+            return Logits(cache.logits(distinct), rows)
+
+        first, start, end = 0, 0, 0
+        for count, (_, reply) in enumerate(pairs, 1):
+            if (end := end + len(reply)) - start >= LOGITS_PER_PASS or count == len(pairs):
+                yield pairs[first:count], partial(logits, predictors[start:end])
+                first, start = count, end
+
+    def _passes_with_gradient(
+        self, pairs: list[Pair], sequences: list[Tokens], runs: list[slice], cache: KVCache
+    ) -> Iterator[tuple[list[Pair], Callable[[], Logits]]]:
+        nodes, recording = count_nodes(sequences), cache.recording
+        # Recording what sampling has not, such as a reply's forced end, saves a second pass.
+        if not (recording and nodes <= recording.capacity and (len(cache.tree) or len(runs) > 1)):
+            cache.clear()
+        for run in runs:
+            if cache.recording:
+                cache.tree.predictors(pairs[run])
+                cache.compute()
+        if cache.recording and len(cache.recording.outputs) == len(cache.model.layers):
+            # All is looked up, so it is mostly logits that take memory.
+            roomier = self.token_budget * nodes // sum(len(reply) for _, reply in pairs)
+            budget = max(min(roomier, _MOST_RECALLED), self.token_budget)
+            runs = list(within_budget(sequences, budget))
+        recorded = (cache.tree, cache.recording.outputs) if cache.recording else None
+        for run in runs:
+            yield pairs[run], partial(self._logits, pairs[run], cache.model, recorded)
+
+    def _logits(
+        self, pairs: list[Pair], model: TreeModel, recorded: tuple[PrefixTree, object] | None
+    ) -> Logits:
+        tree, device = PrefixTree(), model.device
+        nodes, rows = _distinct(tree.predictors(pairs), device)
+        context = TreePass(AttentionPlan(tree.take_pending(), len(tree), None, device))
+        if recorded:
+            same = torch.tensor(tree.nodes_in(recorded[0]), device=device)
+            context.recall = Recall(self._activations, recorded[1], same)
+        return Logits(model.logits(self._forward(model, tree, context)[nodes]), rows)
+
+
+def _distinct(nodes: list[int], device: torch.device) -> tuple[list[int], Tensor]:
+    distinct, inverse = np.unique(nodes, return_inverse=True)
+    return distinct.tolist(), torch.from_numpy(inverse).to(device)

@@ -1,0 +1,1 @@
+"""What is tuned to a processor."""

@@ -1,0 +1,132 @@
+"""A run's settings, resolved once for its game. Each part of the run gets its own piece.
+
+The table of defaults gives way to what suits the game, that to what follows from its data and
+model, and that to what the user gave.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from guessgym.errors import InputError, unknown, warn
+from guessgym.game import Game
+from guessgym.terminal import note
+from guessgym_train.config import TrainConfig, defaults
+from guessgym_train.grpo.obstacles import is_sharded, settings_obstacle
+from guessgym_train.models.codec import ChatCodec
+from guessgym_train.models.policy import likely_replies
+from guessgym_train.recipe import preparation
+from guessgym_train.recipe.collector import CollectorSettings
+from guessgym_train.recipe.fitting import fit_to_data
+from guessgym_train.recipe.recorder import RecorderSettings
+from guessgym_train.recipe.rules import RuleSettings, objectives
+from guessgym_train.recipe.schedule import ScheduleSettings, hold_back
+from guessgym_train.runs.checkpoints import STEPS
+
+T = TypeVar("T")
+
+_SPARE_REPLY_TOKENS = 4
+_TOKENS_OF_A_TURN = 32  # where nothing shows how long a reply is
+_GOLD_REPLIES_READ = 2000
+
+
+@dataclass(frozen=True)
+class Settings:
+    config: TrainConfig  # for TRL, and for the run's record
+    steps: Mapping[str, int]  # of each stage
+    practice: list[int]  # positions in train, as are the next two
+    validation: list[int]
+    calibration: list[int]
+    model: preparation.ModelSettings
+    schedule: ScheduleSettings
+    collector: CollectorSettings
+    recorder: RecorderSettings
+
+
+def resolve(
+    asked: TrainConfig, game: Game, checkpoint: Path | None = None
+) -> tuple[Settings, ChatCodec]:
+    """With the codec, which some of them depend on."""
+    given = asked.given | {"env_id": game.name, "hub_token": None}
+    values = defaults(game.learns_from_labels) | dict(game.training_settings)
+    if given.get("init_adapter"):  # random replies would undo what it has learned
+        values["format_warmup_steps"] = 0
+    values |= given
+    values |= preparation.base_model(values, "model_name_or_path" in given)
+    codec = preparation.make_codec(values, game, checkpoint)
+    if values["fit_to_data"]:
+        values |= fit_to_data(game, codec, values, given, quiet=asked.process_index > 0)
+    _check_game(values, game)
+    values |= _left_open(values, given, game, codec)
+    if is_sharded(asked) and not {"per_device_train_batch_size", "gradient_accumulation_steps"} & {
+        *given
+    }:
+        values["gradient_accumulation_steps"] = -(-values["prompts_per_step"] // asked.world_size)
+    config, rows = TrainConfig(**values), list(range(game.size("train")))
+    rows, validation = hold_back(game, rows, config.validation_size, "--validation_size")
+    rows, calibration = hold_back(game, rows, config.calibration_size, "--calibration_size")
+    if config.max_steps < 0:
+        batches = config.num_train_epochs * len(rows) / config.prompts_per_generation
+        steps = math.ceil(batches * config.steps_between_generations)
+        config.max_steps = config.settings["max_steps"] = steps
+    _check_launch(config, game)
+
+    def piece(kind: type[T], **own: Any) -> T:
+        names = (field.name for field in fields(kind))  # type: ignore[arg-type]
+        return kind(**{name: own[name] if name in own else getattr(config, name) for name in names})
+
+    obstacle = settings_obstacle(config) if config.share_prefixes else "--share_prefixes is false"
+    model = piece(preparation.ModelSettings, obstacle=obstacle)
+    preparation.check_prompts_fit(model, game, codec, config.max_completion_length)
+    collector = piece(CollectorSettings, rule=piece(RuleSettings))
+    pieces = model, piece(ScheduleSettings), collector, piece(RecorderSettings)
+    stages = {stage: getattr(config, name) for stage, name in STEPS.items()}
+    return Settings(config, stages, rows, validation, calibration, *pieces), codec
+
+
+def _left_open(
+    values: Mapping[str, Any], given: Mapping[str, Any], game: Game, codec: ChatCodec
+) -> dict[str, Any]:
+    likely, decided = likely_replies(game, codec), dict[str, Any]()
+    if not values["max_completion_length"]:
+        rows = range(min(game.size("train"), _GOLD_REPLIES_READ) * game.labelled)
+        examples = (game.example("train", row) for row in rows if not game.answer_replies)
+        gold = [codec.reply(game.gold_reply(example)) for example in examples if example.answer]
+        longest = max(map(len, likely + gold), default=0) + _SPARE_REPLY_TOKENS
+        decided["max_completion_length"] = longest if likely else max(longest, _TOKENS_OF_A_TURN)
+    if not values["objective"]:
+        among_labels = values["sample_candidates"] and len(game.candidates) > 1
+        advantages = values["negative_advantages"] or values["scale_rewards"] != "success"
+        plain = advantages or values["use_vllm"] or not among_labels
+        decided["objective"] = "advantage" if plain else "likelihood"
+    if values["format_warmup_steps"] and not likely:
+        note("The environment offers no random valid replies, so there is no warm-up.")
+        decided["format_warmup_steps"] = 0
+    if str(given.get("eval_strategy", "steps")).lower().rpartition(".")[2] == "epoch":
+        warn("--eval_strategy has no effect: --eval_steps sets when the policy is evaluated.")
+    elif given.get("eval_strategy") == "no" and "eval_steps" not in given:
+        decided["eval_steps"] = 0
+    return decided
+
+
+def _check_game(values: Mapping[str, Any], game: Game) -> None:
+    if values["objective"] not in (None, *objectives()):
+        raise unknown("--objective", str(values["objective"]), objectives())
+    if values["supervised_steps"] and not game.labelled:
+        raise InputError("--supervised_steps needs labels, and this environment has none.")
+    if values["calibration_size"] and not (game.candidates and game.labelled):
+        raise InputError("--calibration_size needs a task with a set of labels.")
+    if values["word_dropout"] and (not game.has_examples or game.shows_photos):
+        raise InputError("--word_dropout needs a Task, whose examples have a text to vary.")
+
+
+def _check_launch(config: TrainConfig, game: Game) -> None:
+    in_step = is_sharded(config) or (config.use_vllm and config.vllm_mode == "server")
+    if in_step and config.world_size > 1 and not game.one_turn:
+        raise InputError("Episodes of several turns cannot use sharded weights or a vLLM server.")
+    if config.keep_best and is_sharded(config):
+        raise InputError("--keep_best cannot save sharded weights.")
+    if config.use_muon and is_sharded(config):
+        raise InputError(preparation.NO_MUON)
