@@ -36,7 +36,7 @@ class KVCache:
             plan = AttentionPlan(paths, len(self.tree), self._buffers, self.model.device)
             context = TreePass(plan, self.recording, long_replies=long_replies)
             hidden = self._forward(self.model, self.tree, context)
-            self._hidden = self._buffers.extend(self, [hidden], len(self.tree))
+            self._hidden = self._buffers.extend("hidden", [hidden], len(self.tree))
 
     @torch.inference_mode()
     def logits(self, nodes: list[int], tokens: list[int] | None = None) -> Tensor:

@@ -53,6 +53,6 @@ class FrozenLayerCache:
             own = TreePass(AttentionPlan(tree.take_pending(), len(tree), self._buffers, device))
             with torch.inference_mode():
                 output = self._model.lower_output(tree.tokens, own, self.depth)
-                self._outputs = self._buffers.extend(self, [output], len(tree))
+                self._outputs = self._buffers.extend("output", [output], len(tree))
         wanted = torch.from_numpy(own_node[-len(plan.paths) :]).to(device)
         return self.depth, self._outputs.index_select(0, wanted)[None]
