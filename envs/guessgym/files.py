@@ -2,8 +2,9 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,18 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` once it is whole."""
+    """A file to write, which takes the place of `path`, and its permissions, once it is whole."""
     path = path.resolve()  # keep a symbolic link
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name[:50]}.{os.getpid()}.partial")  # names have a limit
     try:
+        if path.exists():
+            partial.touch(0o600)  # the old file may be private
         yield partial
+        with suppress(FileNotFoundError):
+            with suppress(PermissionError, AttributeError):  # not ours to give, or Windows
+                os.chown(partial, path.stat().st_uid, path.stat().st_gid)
+            shutil.copymode(path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
