@@ -1,7 +1,7 @@
 """A trained run or its export as a classifier."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import fields
 from itertools import islice
 from pathlib import Path
@@ -25,6 +25,8 @@ UNCALIBRATED = (
     "This run is not calibrated, so its confidence is only the guess's probability among labels, "
     "and may be high for a text that fits none. Train with --calibration_size."
 )
+_NOT_A_COLUMN = 'Give one column of texts, such as table["text"]. Found: {}.'
+_MISSING = ("None", "nan", "<NA>", "NaT")  # as Arrow, NumPy and pandas print an empty cell
 
 
 class Guess(NamedTuple):
@@ -76,6 +78,8 @@ class Guesser:
     def _all(self, texts: Iterable[Any], needs_confidence: bool = False) -> list[Guess]:
         if isinstance(texts, str | os.PathLike):
             raise TypeError("Give a list of texts, even for one.")
+        if isinstance(texts, Mapping) or getattr(texts, "ndim", 1) != 1:
+            raise TypeError(_NOT_A_COLUMN.format(type(texts).__name__))
         if needs_confidence and not self._calibration:
             warn(UNCALIBRATED)
         guesses = list(self._stream(texts))
@@ -85,7 +89,7 @@ class Guesser:
 
     def _stream(self, texts: Iterable[Any], exact: bool = False) -> Iterator[Guess]:
         remaining, flat = iter(texts), np.full(len(self.labels), 1 / len(self.labels))
-        while window := [cell_text(text) for text in islice(remaining, _WINDOW)]:
+        while window := [self._text(item) for item in islice(remaining, _WINDOW)]:
             prompts, guesses = {}, {}
             for text in sorted(set(window)):
                 try:
@@ -105,6 +109,15 @@ class Guesser:
                 for text, row, confidence in zip(batch, probabilities, sure.tolist(), strict=True):
                     guesses[text] = Guess(self.labels[row.argmax()], confidence, row)
             yield from map(guesses.__getitem__, window)
+
+    def _text(self, item: Any) -> str:
+        if not isinstance(item, str):
+            if isinstance(item, Sized):
+                raise TypeError(_NOT_A_COLUMN.format(f"a {type(item).__name__} in place of a text"))
+            item = None if str(item) in _MISSING else item
+        text = cell_text(item)
+        # Tokenizers refuse half of an emoji, which a text that was cut short may end in.
+        return text if self._sees else text.encode(errors="ignore").decode()
 
     def _encode(self, text: str) -> Tokens:
         if not text:
