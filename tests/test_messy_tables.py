@@ -180,7 +180,7 @@ def test_other_tasks_take_an_encoding(file):
 
 def test_a_grid_keeps_every_row_column_and_cell(file):
     path = file('Id,Text, n,n,\n007,  hi ,1.0,"a\r\nb",\n\n,,,,\nId,Text, n,n,\n8, "x, y"\n')
-    header, cells, rows = read_grid(path, ["text"])
+    header, cells, rows, _ = read_grid(path, ["text"])
     assert header == ["Id", "Text", " n", "n", ""]
     assert cells == [
         ["007", "  hi ", "1.0", "a\r\nb", ""],
@@ -208,6 +208,6 @@ def test_a_grid_of_each_other_format(file, tmp_path):
     pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
     file('{"Text": " a", "n": "007"}\n{}\n{"Text": "b"}', "a.jsonl")
     for name in ("a.xlsx", "a.parquet", "a.jsonl"):
-        *grid, rows = read_grid(tmp_path / name, ["text"])
+        *grid, rows, _ = read_grid(tmp_path / name, ["text"])
         assert grid == [["Text", "n"], cells]
         assert [row.text("text") for row in rows] == ["a", "", "b"]

@@ -6,10 +6,9 @@ from typing import Any
 
 import gradio
 
-from guessgym.data.tables.writing import check_writable
 from guessgym.errors import InputError
 from guessgym_train.predict.guesser import UNCALIBRATED, Guesser
-from guessgym_train.predict.tables import read_sheet, write_predictions
+from guessgym_train.predict.tables import check_output, read_sheet, write_predictions
 from guessgym_train.runs.card import Card
 
 _ONE_AT_A_TIME = {"concurrency_id": "model"}
@@ -32,11 +31,11 @@ def add_labelling(run: str, card: Card, device: str | None, scratch: Path) -> No
         out = Path(tempfile.mkdtemp(dir=scratch), f"predictions{suffix}")
         try:
             sheet = read_sheet(Path(file), card, column.strip() or None)
-            check_writable(out, sheet.cells)
-            write_predictions(guesser, sheet, out, least)
+            check_output(sheet, card, out)
+            written = write_predictions(guesser, sheet, out, least)
         except InputError as error:
             return None, str(error).replace(file, Path(file).name)
-        return str(out), sheet.outcome()
+        return str(out) if written else None, sheet.outcome()
 
     with gradio.Row():
         with gradio.Column():

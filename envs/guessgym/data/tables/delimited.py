@@ -2,11 +2,13 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
+from guessgym.data.decoding import Decoded
 from guessgym.data.tables.columns import Columns
+from guessgym.data.tables.delimited_writing import lines_with_columns
 from guessgym.data.tables.grid import (
     HEADER_SEARCH_LINES,
     Grid,
@@ -15,6 +17,7 @@ from guessgym.data.tables.grid import (
     named_header,
     no_header,
 )
+from guessgym.data.tables.original import NewColumn, Original, new_cells
 from guessgym.data.tables.rows import Table
 from guessgym.errors import InputError
 from guessgym.limits import MAX_ROW_CHARS
@@ -25,7 +28,10 @@ _FASTTEXT_LABEL = re.compile(r"(?<![^\s,])__label__([^\s,]+)[\s,]*")
 _FASTTEXT_HEADER = Line(0, ["label", "text"])
 
 
-def delimited_table(file: Path, text: str, columns: Columns, verbatim: bool) -> Table:
+def delimited_table(
+    file: Path, decoded: Decoded, columns: Columns, verbatim: bool
+) -> tuple[Table, Original | None]:
+    text = decoded.text
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
     start = text[:MAX_ROW_CHARS]
     heads = {
@@ -39,16 +45,30 @@ def delimited_table(file: Path, text: str, columns: Columns, verbatim: bool) -> 
     for find in (named_header, given_header):
         for delimiter, head in heads.items():
             if header := find(head, columns):
-                lines = (
-                    _tab_separated(file, text, header)
-                    if delimiter == "\t" and '"' in text
-                    else _quoted(file, text, delimiter, True)
-                )
-                return Grid(file, header, columns, delimiter).table(lines, verbatim)
+                quoting = delimiter != "\t" or not _has_stray_quotes(file, text, header)
+                lines = _quoted(file, text, delimiter, True) if quoting else _unquoted(text)
+                table = Grid(file, header, columns, delimiter).table(lines, verbatim)
+                return table, _original(file, decoded, header, delimiter, quoting)
     first_line = start.lstrip().partition("\n")[0]
     if _FASTTEXT_LABEL.search(first_line) and not columns.missing(_FASTTEXT_HEADER.cells):
-        return Grid(file, _FASTTEXT_HEADER, columns, " ").table(_fasttext(text), verbatim)
+        return Grid(file, _FASTTEXT_HEADER, columns, " ").table(_fasttext(text), verbatim), None
     raise no_header(file, list(chain(*heads.values())), columns, "line")
+
+
+def _original(
+    file: Path, decoded: Decoded, header: Line, delimiter: str, quoting: bool
+) -> Original:
+    suffix, width = file.suffix.lower(), len(header.cells)
+    if suffix not in (".csv", ".tsv", ".txt"):
+        suffix = ".tsv" if delimiter == "\t" and width > 1 else ".csv"
+    new_delimiter = "," if width == 1 and suffix == ".csv" else delimiter  # one column shows none
+
+    def with_columns(numbers: Sequence[int], added: Sequence[NewColumn]) -> bytes:
+        lines, cells = list(_text_lines(decoded.text)), new_cells(header.number, numbers, added)
+        text = lines_with_columns(lines, cells, width, delimiter, quoting, new_delimiter)
+        return decoded.encode_alike(text)
+
+    return Original(suffix, with_columns)
 
 
 def _regularity(head: list[Line]) -> float:
@@ -91,17 +111,18 @@ def _unquoted(text: str) -> Iterator[Line]:
         yield Line(number, line.rstrip("\r\n").split("\t"))
 
 
-def _tab_separated(file: Path, text: str, header: Line) -> Iterator[Line]:
+def _has_stray_quotes(file: Path, text: str, header: Line) -> bool:
     """Many TSV files know no quoting; read as CSV, a stray quote in one swallows the next rows."""
+    if '"' not in text:
+        return False
     width = len(header.cells)
     try:
-        stray = any(_swallows_rows(line, width) for line in _quoted(file, text, "\t", True))
+        return any(_swallows_rows(line, width) for line in _quoted(file, text, "\t", True))
     except InputError:
         body = (line.cells for line in _unquoted(text) if line.number > header.number)
         if any(len(cells) < min(width, 2) and cells[0].strip() for cells in body):
             raise  # some cell does span lines
-        stray = True
-    return _unquoted(text) if stray else _quoted(file, text, "\t", True)
+        return True
 
 
 def _swallows_rows(line: Line, width: int) -> bool:

@@ -116,7 +116,8 @@ class Grid:
                 continue
             cells = line.cells
             if len(cells) > len(keys):
-                if any(map(cell_text, cells[len(keys) :])):
+                notes = verbatim and not self._delimiter  # a sheet's cells cannot have spilled
+                if not notes and any(map(cell_text, cells[len(keys) :])):
                     cells = self._rejoin(line)
                     rejoined.append(line.number)
                 cells = cells[: len(keys)]

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from guessgym.data.decoding import Decoded
 from guessgym.data.tables.columns import Columns
+from guessgym.data.tables.original import NewColumn, Original
 from guessgym.data.tables.rows import Row, Table
 from guessgym.errors import InputError
 from guessgym.limits import MAX_JSON_DEPTH
@@ -15,11 +17,13 @@ _SEPARATORS = re.compile(r"[\s,\ufeff]*")
 _TOO_DEEP = f"JSON nested over the limit of {MAX_JSON_DEPTH} levels."
 
 
-def json_table(file: Path, text: str, columns: Columns, verbatim: bool) -> Table:
+def json_table(
+    file: Path, decoded: Decoded, columns: Columns, verbatim: bool
+) -> tuple[Table, Original | None]:
     rows: list[Row] = []
-    records = []
+    records, ends = [], []
     names: dict[str, None] = {}  # any object may leave a key out, the first too
-    for number, record, unit in _records(file, text, columns):
+    for number, record, unit, end in _records(file, decoded.text, columns):
         if not isinstance(record, dict):
             raise InputError(f"{file}, {unit} {number}: expected a JSON object.")
         if sum(1 for _ in _levels(record)) > MAX_JSON_DEPTH:
@@ -31,11 +35,27 @@ def json_table(file: Path, text: str, columns: Columns, verbatim: bool) -> Table
         names |= dict.fromkeys(record)
         if verbatim:
             records.append(record)
+            ends.append(end)
     if names and columns.missing(names):
         first = next(row for row in rows if row.cells)
         raise columns.error(first.where, list(names), _nesting_hint(first, columns.missing(names)))
     cells: Iterator[Sequence[Any]] = ([record.get(name) for name in names] for record in records)
-    return Table(list(names), ((row, next(cells, ())) for row in rows))
+    table = Table(list(names), ((row, next(cells, ())) for row in rows))
+    suffix = file.suffix.lower() if file.suffix.lower() in (".jsonl", ".ndjson") else None
+    if not (suffix and all(ends)):
+        return table, None
+    return table, Original(suffix, lambda _, added: _with_keys(decoded, ends, added))
+
+
+def _with_keys(decoded: Decoded, ends: Sequence[int], added: Sequence[NewColumn]) -> bytes:
+    """Puts text before each closing brace, since parsing rounds numbers and forgets spelling."""
+    pieces, start = [], 0
+    for at, end in enumerate(ends):
+        before = decoded.text[start : end - 1].rstrip()
+        new = json.dumps({column.name: column.values[at] for column in added}, ensure_ascii=False)
+        pieces += [before, "" if before.endswith("{") else ", ", new[1:]]
+        start = end
+    return decoded.encode_alike("".join(pieces) + decoded.text[start:])
 
 
 def _levels(value: Any) -> Iterator[list[Any]]:
@@ -57,7 +77,8 @@ def _nesting_hint(row: Row, missing: list[str]) -> str:
     return ""
 
 
-def _records(file: Path, text: str, columns: Columns) -> Iterator[tuple[int, Any, str]]:
+def _records(file: Path, text: str, columns: Columns) -> Iterator[tuple[int, Any, str, int]]:
+    """Each with its number, the unit of that, and where it ends if it is in no list."""
     decoder = json.JSONDecoder(strict=False)
     position, counted, line = 0, 0, 1
     while (position := _SEPARATORS.match(text, position).end()) < len(text):  # type: ignore[union-attr]
@@ -82,6 +103,6 @@ def _records(file: Path, text: str, columns: Columns) -> Iterator[tuple[int, Any
             if len(lists) == 1 and (alone or not columns.missing(lists[0][0])):
                 value = lists[0]
         if isinstance(value, list):
-            yield from ((number, record, "item") for number, record in enumerate(value, 1))
+            yield from ((number, record, "item", 0) for number, record in enumerate(value, 1))
         else:
-            yield line, value, "line"
+            yield line, value, "line", position

@@ -8,6 +8,8 @@ from typing import Any
 
 from guessgym.data.decoding import check_unpacked_size
 from guessgym.data.tables.columns import Columns, column_key, repeated_keys
+from guessgym.data.tables.original import Original
+from guessgym.data.tables.parquet_writing import parquet_with_columns
 from guessgym.data.tables.rows import ClassNames, Row, Table
 from guessgym.errors import InputError
 from guessgym.limits import MAX_PARQUET_ROWS
@@ -15,7 +17,7 @@ from guessgym.limits import MAX_PARQUET_ROWS
 _MEASURED_AT_ONCE = 32  # rows; few, since each may be huge
 
 
-def parquet_table(file: Path, columns: Columns) -> Table:
+def parquet_table(file: Path, columns: Columns, verbatim: bool) -> tuple[Table, Original | None]:
     import pyarrow.parquet
 
     with _damage_reported(file):
@@ -35,7 +37,11 @@ def parquet_table(file: Path, columns: Columns) -> Table:
             record = dict(zip(keys, cells, strict=True))
             yield Row(file, number, record, "row", None, names, repeated, classes).checked(), cells
 
-    return Table(names, rows())
+    if not verbatim:
+        return Table(names, rows()), None
+    data = file.read_bytes()
+    original = Original(".parquet", lambda _, added: parquet_with_columns(data, added))
+    return Table(names, rows()), original
 
 
 def class_names(features: Mapping[str, Any]) -> ClassNames:

@@ -1,114 +1,71 @@
-"""Writing a table by its file's extension, so that no text becomes a formula."""
+"""Writing a table with more columns: as the file that it came from, or in another format."""
 
-import csv
-import re
+import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Sequence
-from datetime import date, time, timedelta
 from pathlib import Path
-from typing import Any
 
-from guessgym.errors import InputError, warn
-from guessgym.files import json_line, replacing
+from guessgym.data.tables.delimited_writing import delimited_text
+from guessgym.data.tables.original import NewColumn, WholeTable
+from guessgym.data.tables.parquet_writing import new_parquet
+from guessgym.data.tables.xlsx_writing import new_workbook
+from guessgym.errors import DataWarning, InputError
+from guessgym.files import json_line, write_atomically
 
-Rows = Iterable[Sequence[Any]]
-
-_FORMULA = re.compile(r"[\t\r]|\s*[=@+-]")
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]*(?:[eE][-+]?\d+)?%?\s*")
-_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
-_XLSX_ROWS, _XLSX_CHARS = 2**20 - 1, 2**15 - 1
+_NEW_FILES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
 
 
-def check_writable(path: Path, rows: Sequence[Sequence[Any]]) -> None:
-    """Before the work whose result it is to hold."""
-    if (suffix := path.suffix.lower()) not in _WRITERS:
-        raise InputError(f"{path}: the output's name must end in {', '.join(_WRITERS)}.")
-    longest = max((len(c) for row in rows for c in row if isinstance(c, str)), default=0)
-    if suffix == ".xlsx" and (len(rows) > _XLSX_ROWS or longest > _XLSX_CHARS):
-        raise InputError(
-            f"{path}: xlsx holds {_XLSX_ROWS:,} rows and {_XLSX_CHARS:,} characters a cell, and "
-            "this table has more. Write CSV, JSONL or Parquet."
-        )
-    path.parent.mkdir(parents=True, exist_ok=True)
+def check_writable(path: Path, table: WholeTable, added: Sequence[NewColumn]) -> None:
+    """A rehearsal of `write_table`, before the work whose result `added` stands in for."""
+    if path.is_dir():
+        raise InputError(f"{path}: a folder, not a file.")
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        content = _content(path, table, added)
+    folder = path.resolve().parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as stream:
+            stream.write(content)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror}).") from None
 
 
-def write_table(path: Path, header: Sequence[str], rows: Rows) -> None:
-    with replacing(path) as partial:
-        _WRITERS[path.suffix.lower()](partial, header, rows)
+def write_table(path: Path, table: WholeTable, added: Sequence[NewColumn]) -> None:
+    write_atomically(path, _content(path, table, added))
 
 
-def distinct_names(header: Iterable[str]) -> list[str]:
-    names: list[str] = []
+def distinct_names(header: Iterable[str], key: Callable[[str], str] = str) -> list[str]:
+    names: dict[str, str] = {}
     for name in header:
         numbered = (f"{name}_{n}" if n > 1 else name for n in range(1, len(names) + 2))
-        names.append(next(free for free in numbered if free not in names))
-    return names
+        free = next(free for free in numbered if key(free) not in names)
+        names[key(free)] = free
+    return list(names.values())
 
 
-def _csv(path: Path, header: Sequence[str], rows: Rows) -> None:
-    guarded = 0
-
-    def as_text(cell: Any) -> Any:
-        nonlocal guarded
-        if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
-            guarded += 1
-            return f"'{cell}"
-        return json_line(cell).strip() if isinstance(cell, list | dict) else cell
-
-    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
-        writer = csv.writer(stream)
-        writer.writerow(map(as_text, header))
-        writer.writerows(map(as_text, row) for row in rows)
-    if guarded:
-        warn(f"Put ' before {guarded} cells that a spreadsheet would run as formulas.")
+def _content(path: Path, table: WholeTable, added: Sequence[NewColumn]) -> bytes:
+    suffix = path.suffix.lower()
+    try:
+        if table.original and table.original.suffix == suffix:
+            return table.original.with_columns([row.number for row in table.rows], added)
+        return _converted(suffix, table, added)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
-def _jsonl(path: Path, header: Sequence[str], rows: Rows) -> None:
-    names = distinct_names(header)
-    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as stream:
-        stream.writelines(json_line(dict(zip(names, row, strict=True))) for row in rows)
-
-
-def _xlsx(path: Path, header: Sequence[str], rows: Rows) -> None:
-    import openpyxl
-    from openpyxl.cell import WriteOnlyCell
-
-    book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet()
-
-    def as_cell(value: Any) -> Any:
-        exact = isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**15)
-        timely = isinstance(value, date | time | timedelta) and not getattr(value, "tzinfo", None)
-        if value is None or exact or timely:
-            return value
-        text = json_line(value).strip() if isinstance(value, list | dict) else str(value)
-        cell = WriteOnlyCell(sheet, _NOT_IN_XML.sub(lambda c: f"_x{ord(c[0]):04X}_", text))
-        cell.data_type = "s"
-        return cell
-
-    sheet.append(list(map(as_cell, header)))
-    for row in rows:
-        sheet.append(list(map(as_cell, row)))
-    book.save(path)
-
-
-def _parquet(path: Path, header: Sequence[str], rows: Rows) -> None:
-    import pyarrow
-    import pyarrow.parquet
-
-    def column(cells: Sequence[Any]) -> Any:
-        try:
-            return pyarrow.array(cells)
-        except (pyarrow.ArrowException, OverflowError):  # a column of several types
-            return pyarrow.array([None if cell is None else str(cell) for cell in cells])
-
-    columns = list(zip(*rows, strict=True)) or [()] * len(header)
-    table = pyarrow.table(list(map(column, columns)), names=distinct_names(header))
-    pyarrow.parquet.write_table(table, path)
-
-
-_WRITERS: dict[str, Callable[[Path, Sequence[str], Rows], None]] = {
-    ".csv": _csv,
-    ".xlsx": _xlsx,
-    ".jsonl": _jsonl,
-    ".parquet": _parquet,
-}
+def _converted(suffix: str, table: WholeTable, added: Sequence[NewColumn]) -> bytes:
+    if suffix not in _NEW_FILES:
+        raise InputError(f"the output's name must end in {', '.join(_NEW_FILES)}.")
+    if suffix == ".parquet":
+        return new_parquet(distinct_names(table.header), table.cells, added)
+    header = [*table.header, *(column.name for column in added)]
+    values = (column.values for column in added)
+    rows = [[*cells, *new] for cells, *new in zip(table.cells, *values, strict=True)]
+    if suffix == ".xlsx":
+        return new_workbook([header, *rows])
+    if suffix == ".jsonl":
+        names = distinct_names(header)
+        text = "".join(json_line(dict(zip(names, row, strict=True))) for row in rows)
+    else:
+        text = delimited_text([header, *rows], "," if suffix == ".csv" else "\t")
+    return text.encode(errors="backslashreplace")

@@ -4,7 +4,7 @@ import io
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
@@ -20,7 +20,9 @@ from guessgym.data.tables.grid import (
     named_header,
     no_header,
 )
+from guessgym.data.tables.original import NewColumn, Original, new_cells
 from guessgym.data.tables.rows import Table
+from guessgym.data.tables.xlsx_writing import workbook_with_columns
 from guessgym.errors import InputError
 
 # Excel writes a carriage return as _x000D_. openpyxl has already undone the escape of a literal
@@ -29,7 +31,7 @@ _ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 _MERGED_RANGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+)(\d+):[A-Z]+(\d+)""")
 
 
-def xlsx_table(file: Path, columns: Columns, verbatim: bool) -> Table:
+def xlsx_table(file: Path, columns: Columns, verbatim: bool) -> tuple[Table, Original | None]:
     import openpyxl
 
     data = io.BytesIO(file.read_bytes())
@@ -48,7 +50,20 @@ def xlsx_table(file: Path, columns: Columns, verbatim: bool) -> Table:
         titles = " and ".join(repr(sheet.title) for sheet in headers)
         raise InputError(f"{file}: sheets {titles} each hold such a table. Keep one.")
     [(sheet, header)] = headers.items()
-    return Grid(file, header, columns).table(_lines(file, sheet), verbatim)
+    if not verbatim:
+        return Grid(file, header, columns).table(_lines(file, sheet), verbatim), None
+    lines = list(_lines(file, sheet))
+    while all(cell is None for cell in lines[-1].cells):  # rows that only have a format
+        lines.pop()
+    width = max(len(line.cells) for line in lines if line.number >= header.number)
+    padded = header._replace(cells=[*header.cells, *[None] * (width - len(header.cells))])
+
+    def with_columns(numbers: Sequence[int], added: Sequence[NewColumn]) -> bytes:
+        cells = new_cells(header.number, numbers, added)
+        return workbook_with_columns(data.getvalue(), sheet._worksheet_path, header.number, cells)
+
+    suffix = file.suffix.lower() if file.suffix.lower() in (".xlsm", ".xltx") else ".xlsx"
+    return Grid(file, padded, columns).table(lines, verbatim), Original(suffix, with_columns)
 
 
 @contextmanager
