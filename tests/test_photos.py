@@ -32,7 +32,7 @@ def shorten(request):
 def photos(tmp_path):
     (tmp_path / "photos").mkdir()
     for number in range(6):
-        Image.new("RGB", (8, 8)).save(tmp_path / f"photos/kozel_{number}.png")
+        Image.new("RGB", (8, 8 + number)).save(tmp_path / f"photos/kozel_{number}.png")
     return tmp_path / "photos"
 
 

@@ -1,12 +1,11 @@
 """The readable photos of a task, each with its label."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from guessgym.data.images import ImageTooLarge, read_photo
-from guessgym.data.photos import listed_photos, name_in, photo_files
+from guessgym.data.photos import content_hash, listed_photos, name_in, photo_files
 from guessgym.errors import InputError, first_few, warn
 
 _SPLIT_FOLDERS = {"train", "eval", "test", "val", "valid", "validation"}
@@ -63,5 +62,4 @@ def _opened(path: Path, label: str, broken: list[str]) -> Photo | None:
     except InputError as error:
         broken.append(str(error))
         return None
-    with path.open("rb") as stream:
-        return Photo(path.resolve(), label, hashlib.file_digest(stream, "sha256").hexdigest())
+    return Photo(path.resolve(), label, content_hash(path))

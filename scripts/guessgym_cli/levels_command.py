@@ -15,6 +15,7 @@ def run(argv: Sequence[str]) -> int:
         "--out", type=Path, required=True, metavar="FILE", help="JSONL; may equal --in"
     )
     parser.add_argument("--num-levels", type=int, choices=[3, 4], default=3, help="4 adds minimal")
+    writers.add_redo(parser)
     writers.add_writer(parser, vision=False)
     args = parser.parse_args(argv)
     writers.require_jsonl(args.out)
@@ -23,5 +24,5 @@ def run(argv: Sequence[str]) -> int:
     chat, max_tokens = writers.open_writer(args, vision=False)
     with writers.reported(outcome, args.out):
         # Asking again is quick over an API, and slow on a CPU.
-        writer.run(chat, max_tokens, attempts=1 if args.local else 3)
+        writer.run(chat, max_tokens, attempts=1 if args.local else 3, redo=args.redo)
     return int(bool(outcome.failures))

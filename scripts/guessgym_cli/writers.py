@@ -30,6 +30,12 @@ def add_writer(parser: argparse.ArgumentParser, vision: bool) -> None:
     options.add_api(parser, concurrency=8)
 
 
+def add_redo(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--redo", action="store_true", help="ask again for the rows that another model wrote"
+    )
+
+
 def open_writer(args: argparse.Namespace, vision: bool) -> tuple[Chat, int]:
     """The model and its token limit, which over an API leaves room for reasoning."""
     if not args.local:
@@ -61,11 +67,19 @@ def reported(outcome: Outcome, out: object) -> Iterator[None]:
     finally:
         for failure in outcome.failures:
             note(f"failed: {failure}")
-        if finished or outcome.written:
-            cut = f" Cut {outcome.cut} texts that the model did not shorten." if outcome.cut else ""
+        if finished or outcome.written or outcome.updated or outcome.dropped:
+            more = "".join(
+                f" {sentence.format(count)}"
+                for count, sentence in (
+                    (outcome.updated, "Updated {} renamed or relabelled rows."),
+                    (outcome.dropped, "Dropped {} rows that are no longer in the input."),
+                    (outcome.cut, "Cut {} texts that the model did not shorten."),
+                )
+                if count
+            )
             say(
                 f"{out}: {outcome.written} rows written, {outcome.kept} already done, "
-                f"{len(outcome.failures)} failed. Masked {outcome.masked} brand mentions.{cut}"
+                f"{len(outcome.failures)} failed. Masked {outcome.masked} brand mentions.{more}"
             )
         if outcome.failures or (outcome.written and not finished):
             note("Finished rows are saved. The same command does the rest.")

@@ -2,12 +2,14 @@
 
 import os
 import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from czech_beer_brand_name.mentions import says_something
-from czech_beer_brand_name.photos.outcome import Masker, Outcome
+from czech_beer_brand_name.photos import stamps
+from czech_beer_brand_name.photos.outcome import Masker, Outcome, warn_of_other_models
 from czech_beer_brand_name.photos.vision import plain_text
 from czech_beer_brand_name.rows import LEVEL_COLUMNS
 from guessgym.clients.api import CallError, Chat, run_concurrently
@@ -17,6 +19,7 @@ from guessgym.files import Journal, json_line, sole_writer, write_atomically
 from guessgym.terminal import progress_bar
 
 _WORD_TARGETS = {"description_short": 20, "description_brief": 10, "description_minimal": 4}
+_LAST = "description_minimal"
 _SECONDS_BETWEEN_SAVES = 1
 _REQUEST = (
     "Rewrite this description of a beer bottle in at most {words} words. Keep what would best tell "
@@ -28,7 +31,9 @@ _REQUEST = (
 class _Entry:
     row: Row
     record: dict[str, Any]
+    given: dict[str, str]  # the levels that the input has
     saved: bool  # whether it belongs in the output yet
+    anew: bool = False  # whether the levels that it has are to be replaced
 
 
 class LevelWriter:
@@ -40,17 +45,19 @@ class LevelWriter:
         rows = read_table(source, ["brand", "description"])
         self._in_place = out.exists() and out.samefile(source)
         self._out, self._outcome = out, outcome
-        self._columns = list(LEVEL_COLUMNS.values())[1:levels]
+        self._columns = stamps.SHORTER_COLUMNS[: levels - 1]
         names = ((row.required("brand"), row.items("aliases"), row.where) for row in rows)
         self._masked = Masker(names, outcome, masking)
-        self._entries = [_Entry(r, self._record(r, source), self._in_place) for r in rows]
+        records = ((row, self._record(row, source)) for row in rows)
+        self._entries = [_Entry(row, r, stamps.levels_of(r), self._in_place) for row, r in records]
         self._journal = Journal(out.with_name(f".{out.name}.progress"))
-        self._known: dict[tuple[str, str, str], str] = {}
+        self._known: dict[tuple[str, str, str], str] = {}  # by brand, column and longer text
         self._last_save = 0.0
 
-    def run(self, chat: Chat, max_tokens: int, attempts: int) -> None:
+    def run(self, chat: Chat, max_tokens: int, attempts: int, redo: bool) -> None:
         with sole_writer(self._out), progress_bar() as progress:
-            self._recall()
+            self._recall(chat.model)
+            self._choose_anew(chat.model, redo)
             bar = progress.add_task("Shortening", total=len(self._entries))
 
             async def work(entry: _Entry) -> None:
@@ -67,7 +74,8 @@ class LevelWriter:
                 run_concurrently(chat, self._entries, work)
             finally:
                 self._save()
-            self._journal.path.unlink(missing_ok=True)
+            if not self._outcome.failures:  # else it holds the levels that a failed row did get
+                self._journal.path.unlink(missing_ok=True)
 
     def _record(self, row: Row, source: Path) -> dict[str, Any]:
         ours = ("brand", "aliases", "image_path", *LEVEL_COLUMNS.values())
@@ -93,48 +101,84 @@ class LevelWriter:
             ).as_posix()
         return record
 
-    def _recall(self) -> None:
+    def _recall(self, model: str) -> None:
         """Take over what an earlier run paid for."""
         earlier = [] if self._in_place else Journal(self._out).read()
-        entries = {self._identity(entry.record): entry for entry in self._entries}
-        for record in earlier:
-            if (entry := entries.get(self._identity(record))) is None:
-                raise InputError(
-                    f"{self._out} holds rows that the input lacks, or that were masked otherwise. "
-                    "Choose another --out."
-                )
-            entry.saved = True
-            for column in _WORD_TARGETS:
-                if record.get(column) and not entry.record.get(column):
-                    entry.record[column] = record[column]
+        by_text = {_text(record): record for record in earlier if stamps.levels_of(record)}
+        by_row = {(_identity(record), _text(record)): record for record in earlier}
+        for entry in self._entries:
+            text = _text(entry.record)
+            if record := by_row.get((_identity(entry.record), text)) or by_text.get(text):
+                self._take_over(entry, record)
+        now = Counter(_identity(entry.record) for entry in self._entries)
+        dropped = (Counter(map(_identity, earlier)) - now).total()
+        related = dropped < len(earlier) or any(entry.saved for entry in self._entries)
+        if dropped and not (related and by_text):
+            raise InputError(
+                f"{self._out} holds rows that the input lacks, and was not made from it by this "
+                "command. Choose another --out."
+            )
+        self._outcome.dropped = dropped
         for reply in self._journal.read():
-            self._known[reply["brand"], reply["column"], reply["longer"]] = reply["text"]
+            if reply.get("model", model) == model:
+                self._known[reply["brand"], reply["column"], reply["longer"]] = reply["text"]
 
-    @staticmethod
-    def _identity(record: dict[str, Any]) -> str:
-        return json_line([record.get(key) for key in ("id", "image_path", "brand", "description")])
+    def _take_over(self, entry: _Entry, earlier: dict[str, Any]) -> None:
+        """The input's own levels win, unless those of `earlier` were written instead of them."""
+        record, paid = entry.record, stamps.levels_of(earlier)
+        own = {} if stamps.replaces(earlier, entry.given) else entry.given
+        for column, text in paid.items():
+            record[column] = own.get(column) or self._masked(text, entry.row.text("brand"))
+        if stamps.STAMP in earlier and own.items() <= paid.items():
+            record[stamps.STAMP] = earlier[stamps.STAMP]
+        entry.saved = True
+
+    def _choose_anew(self, model: str, redo: bool) -> None:
+        others = []
+        for entry in self._entries:
+            entry.anew = stamps.is_outdated(entry.record)
+            writer = stamps.writer_of(entry.record)
+            if stamps.levels_of(entry.record) and writer != model and not entry.anew:
+                entry.anew = redo
+                others.append(writer)
+        if not redo:
+            warn_of_other_models(others, model)
 
     async def _fill(self, entry: _Entry, chat: Chat, max_tokens: int, attempts: int) -> None:
+        """The row changes only once it has all its levels, so a failure leaves the old ones."""
         record, brand = entry.record, entry.row.text("brand")
-        longer, changed = record["description"], False
-        for column in self._columns:
-            if not _is_shorter(record.get(column) or "", longer):
+        before = stamps.levels_of(record)
+        columns = list(_WORD_TARGETS) if entry.anew and _LAST in before else self._columns
+        kept, new = ({} if entry.anew else before), {}
+        longer = record["description"]
+        for position, column in enumerate(columns):
+            if not _is_shorter(kept.get(column, ""), longer):
                 key = (brand, column, longer)
                 if key not in self._known:
-                    text = await self._shorten(chat, *key, max_tokens, attempts)
-                    self._journal.append(
-                        {"brand": brand, "column": column, "longer": longer, "text": text}
-                    )
+                    least = len(columns) - position  # a word for each level to come
+                    text = await self._shorten(chat, *key, least, max_tokens, attempts)
+                    reply = {"brand": brand, "column": column, "longer": longer, "text": text}
+                    self._journal.append({**reply, "model": chat.model})
                     self._known[key] = text
-                record[column], changed = self._known[key], True
-            longer = record[column]
-        self._outcome.written += changed
-        self._outcome.kept += not changed
+                new[column] = self._known[key]
+            longer = new.get(column) or kept[column]
+        writers = stamps.writer_of(record).split(" and ") if kept.keys() - new.keys() else []
+        record.update(new)
+        model = " and ".join(dict.fromkeys(writers + [chat.model] * bool(new)))
+        stamps.stamp(record, model, entry.given if entry.anew and not self._in_place else {})
+        self._outcome.written += bool(new)
+        self._outcome.kept += not new
 
     async def _shorten(
-        self, chat: Chat, brand: str, column: str, longer: str, max_tokens: int, attempts: int
+        self,
+        chat: Chat,
+        brand: str,
+        column: str,
+        longer: str,
+        least: int,
+        max_tokens: int,
+        attempts: int,
     ) -> str:
-        least = len(self._columns) - self._columns.index(column)  # a word for each level to come
         target = max(min(_WORD_TARGETS[column], len(longer.split()) * 2 // 3), least)
         if len(longer.split()) <= least:
             raise CallError(f"{longer!r} is too short to give a {column}; lengthen or remove it")
@@ -160,6 +204,14 @@ class LevelWriter:
         if lines := [json_line(entry.record) for entry in self._entries if entry.saved]:
             write_atomically(self._out, "".join(lines))
         self._last_save = time.monotonic()
+
+
+def _identity(record: dict[str, Any]) -> str:
+    return str(record.get("id") or record.get("image_path") or _text(record))
+
+
+def _text(record: dict[str, Any]) -> str:
+    return str(record.get("description"))
 
 
 def _is_shorter(text: str, longer: str) -> bool:

@@ -24,12 +24,10 @@ _SORTING_FOLDER = re.compile(
 
 
 def brands_from_names(names: list[str]) -> list[str]:
-    """The brand of each relative path, or "". A brand's folder wins over the file's own name."""
+    """The brand of each relative path, or "", with a note of what was read."""
     brands, overruled = [], []
     for name in names:
-        path = PurePosixPath(name)
-        own = _brand(path.stem)
-        brand = _folder_brand(path, own) or own
+        own, brand = _brand(PurePosixPath(name).stem), brand_from_name(name)
         if own and label_key(own) != label_key(brand):
             overruled.append(f"{name} is {brand}")
         brands.append(brand)
@@ -41,6 +39,13 @@ def brands_from_names(names: list[str]) -> list[str]:
             f"{first_few(overruled, 3)}. If that is wrong, use --labels-jsonl."
         )
     return brands
+
+
+def brand_from_name(name: str) -> str:
+    """A brand's folder wins over the file's own name."""
+    path = PurePosixPath(name)
+    own = _brand(path.stem)
+    return _folder_brand(path, own) or own
 
 
 def _folder_brand(path: PurePosixPath, own: str) -> str:

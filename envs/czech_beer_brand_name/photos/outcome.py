@@ -1,19 +1,31 @@
 """What a dataset-building command did."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from czech_beer_brand_name.mentions import mask
 from guessgym.data.labels import LabelSet
+from guessgym.errors import first_few, warn
 
 
 @dataclass
 class Outcome:
     written: int = 0
     kept: int = 0  # rows that an earlier run finished
+    updated: int = 0  # those of them that followed a new name or label
+    dropped: int = 0
     masked: int = 0
     cut: int = 0
     failures: list[str] = field(default_factory=list)
+
+
+def warn_of_other_models(writers: Sequence[str], model: str) -> None:
+    """`writers` has an entry for each row."""
+    if writers:
+        warn(
+            f"Kept {len(writers)} rows written by {first_few(dict.fromkeys(writers), 3)}. "
+            f"--redo asks {model} for them again."
+        )
 
 
 class Masker:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from czech_beer_brand_name.photos.names import brands_from_names
-from guessgym.data.photos import listed_photos, name_in, photo_files
+from guessgym.data.photos import content_hash, listed_photos, name_in, photo_files
 
 FROM_FILE_NAME = "file name"
 
@@ -13,6 +13,7 @@ FROM_FILE_NAME = "file name"
 class Photo:
     path: Path
     name: str  # relative to the images folder
+    content: str  # a hash; empty if the file cannot be read
     brand: str  # empty if nothing tells it
     aliases: tuple[str, ...] = ()
     brand_method: str = FROM_FILE_NAME
@@ -24,6 +25,7 @@ def find_photos(folder: Path, labels: Path | None) -> list[Photo]:
             Photo(
                 path,
                 name_in(folder, path),
+                content_hash(path),
                 row.required("brand"),
                 tuple(row.items("aliases")),
                 row.text("label_method") or "labels file",
@@ -32,4 +34,4 @@ def find_photos(folder: Path, labels: Path | None) -> list[Photo]:
         ]
     files = photo_files(folder)
     names = [name_in(folder, path) for path in files]
-    return list(map(Photo, files, names, brands_from_names(names)))
+    return list(map(Photo, files, names, map(content_hash, files), brands_from_names(names)))

@@ -1,5 +1,6 @@
 """Finding the photos of a folder, and those that a table of labels names."""
 
+import hashlib
 import os
 import unicodedata
 from collections.abc import Sequence
@@ -14,6 +15,15 @@ _SUFFIXES = ".jpg .jpeg .jfif .png .webp .heic .heif .avif .gif .bmp .tif .tiff"
 def path_key(path: Path) -> str:
     """Equal for two spellings of one path; macOS decomposes the accents in file names."""
     return unicodedata.normalize("NFC", os.path.realpath(path))
+
+
+def content_hash(path: Path) -> str:
+    """The file's SHA-256, or "" if it cannot be read."""
+    try:
+        with path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+    except OSError:
+        return ""
 
 
 def name_in(folder: Path, path: Path) -> str:
