@@ -13,6 +13,7 @@ from guessgym.data.splits import grouped
 from guessgym.rollouts import Rollout
 
 _CONFUSIONS_KEPT = 10
+_RESOLUTION = 1e-3  # scores are shown to three places, and values closer than that agree
 
 
 class Estimate(TypedDict):
@@ -24,7 +25,7 @@ class Estimate(TypedDict):
 def observed_range(values: Sequence[float]) -> tuple[float, float]:
     """What a metric is taken to span: its values and 0, and 1 too if it never varies."""
     low, high = min(values), max(values)
-    return min(low, 0.0), max(high, 0.0 if high > low else 1.0)
+    return min(low, 0.0), max(high, 0.0 if high - low >= _RESOLUTION else 1.0)
 
 
 def estimate(
@@ -54,7 +55,7 @@ def estimate(
     if count < 2:
         return {"mean": mean, "low": None, "high": None}
     lowest, highest = limits or observed_range(values)
-    if variance > 1e-18:
+    if variance > 1e-18 and np.ptp(data) >= _RESOLUTION:
         half = float(special.stdtrit(count - 1, 0.975)) * math.sqrt(variance)
         low, high = max(mean - half, lowest), min(mean + half, highest)
     else:
@@ -150,5 +151,5 @@ def summarize(rollouts: Sequence[Rollout], success_metric: str) -> dict[str, Any
 
 
 def written(value: Estimate) -> str:
-    bounds = "" if value["low"] is None else f" [{value['low']:.3f}, {value['high']:.3f}]"
-    return f"{value['mean']:.3f}{bounds}"
+    bounds = "" if value["low"] is None else f" [{value['low']:z.3f}, {value['high']:z.3f}]"
+    return f"{value['mean']:z.3f}{bounds}"
