@@ -10,16 +10,43 @@ from finalyser_nighttime_lights import NighttimeLights, features
 from finalyser_nighttime_lights.amounts import read_amount
 from futurex_past import FutureXPast
 from guessgym import DataWarning, Example, InputError
+from guessgym.registry import installed_tasks, load_task
+from guessgym.task import text_of
 from guessgym_classify import Classify
-from samples import BIN, futurex_row, write_futurex, write_jsonl, write_night_lights
+from samples import BIN, futurex_row, write_futurex, write_jsonl, write_night_lights, write_photos
 from spam_detection_rl_environment import SpamDetection
 from word_count import WordCount
+from word_count.task import WordCountConfig
 
 pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
 
 
 def everything(task):
     return task.examples("train") + task.examples("eval")
+
+
+@pytest.mark.parametrize("name", installed_tasks())
+def test_every_task_takes_a_system_prompt(name, task_arguments, tmp_path):
+    arguments = task_arguments.get(name) or {"images_dir": write_photos(tmp_path)}
+    plain, told = (load_task(name, arguments | more) for more in ({}, {"system_prompt": "Be."}))
+    example = plain.examples("eval")[0]
+    system, *rest = told.messages(example)
+    assert (system["role"], text_of(system["content"])) == ("system", "Be.")
+    assert rest == plain.messages(example) and told.data_hash() != plain.data_hash()
+
+
+def test_a_task_that_places_its_own_system_prompt_gets_no_second():
+    class Config(WordCountConfig):
+        system_prompt: str = "Be."
+
+    class Own(WordCount):
+        config_class = Config
+
+        def messages(self, example):
+            own = {"role": "system", "content": self.config.system_prompt}
+            return [own, *super().messages(example)]
+
+    assert [turn["role"] for turn in Own().messages(Example("", ""))] == ["system", "user"]
 
 
 @pytest.mark.parametrize("bounds", [(1, 4), (5, 50)])
@@ -90,6 +117,13 @@ def test_night_lights_count_skips_cache_features_and_read_wide_tables(tmp_path, 
     assert all(example.group[:3] not in example.text for example in everything(first))
     monkeypatch.delattr(features, "measure")
     assert NighttimeLights(root_path=root, gdp_path=wide).data_hash() == first.data_hash()
+
+
+def test_night_lights_find_the_nearest_table_above_the_images(tmp_path, monkeypatch):
+    whole = NighttimeLights(root_path=write_night_lights(tmp_path / "lights"))
+    (tmp_path / "gdp_melted.csv").write_text("code,year,gdp\nAAA,2000,1")
+    monkeypatch.chdir(tmp_path / "lights/deep/er")
+    assert NighttimeLights(root_path=".").data_hash() == whole.data_hash()
 
 
 def test_a_200_megapixel_image_loads(tmp_path):

@@ -12,18 +12,17 @@ from czech_beer_brand_name.rows import LEVEL_COLUMNS, BeerRow, read_rows
 from guessgym.data.labels import LabelSet
 from guessgym.data.splits import shuffled, stratified_split
 from guessgym.errors import InputError, first_few, unknown, warn
-from guessgym.label_task import LabelTask
-from guessgym.task import CommaList, Example, PathText, TaskConfig
+from guessgym.label_task import LabelTask, SplitConfig
+from guessgym.task import CommaList, Example, PathText
 
 STARTER_SET = Path(__file__).with_name("starter.jsonl")
-_EVAL_SIZE = 40
 _STARTER_TRAINING_EVAL_SIZE = 100  # five rows a brand
 
 
-class BeerDataConfig(TaskConfig):
+class BeerDataConfig(SplitConfig):
     dataset_path: PathText = Field("", description="rows to use; empty for the starter set")
     eval_dataset_path: PathText = Field("", description="a separate eval file")
-    eval_size: int = Field(_EVAL_SIZE, ge=0, description="rows held out when there is no eval file")
+    eval_size: int = Field(40, ge=0, description="rows held out when there is no eval file")
     include_candidates: bool = Field(True, description="list the brands in the prompt")
     seed: int = Field(7, description="split and shuffle")
     wrong_answer_penalty: float = Field(-0.1, description="for a wrong or unreadable answer")
@@ -109,16 +108,23 @@ class BeerTask(LabelTask[BeerConfigT]):
         return self.multiplier(example) + self.config.format_reward_weight
 
     def _split(self, rows: list[BeerRow]) -> tuple[list[BeerRow], list[BeerRow]]:
-        asked = self.config.eval_size
+        config, asked = self.config, self.config.eval_size
         # The default must not take most of a small file.
-        size = min(asked, len(rows) // 2) if asked == _EVAL_SIZE else asked
+        size = asked if "eval_size" in config.model_fields_set else min(asked, len(rows) // 2)
+        text = (lambda row: row.descriptions["detailed"]) if config.stable_split else None
         train, held_out = stratified_split(
-            rows, lambda row: self.labels[row.brand], size, self.config.seed
+            rows, lambda row: self.labels[row.brand], size, config.seed, text
         )
+        self.eval_size_argument = "eval_size" if len(held_out) == size else ""
         if len(held_out) < asked:
+            why = (
+                "the default takes at most half. Give eval_size to hold out more"
+                if len(held_out) == size
+                else f"each of its {len(self.candidates)} brands stays in train"
+            )
             warn(
                 f"eval_size reduced from {asked} to {len(held_out)}: the file has {len(rows)} "
-                f"rows, and each of its {len(self.candidates)} brands stays in train."
+                f"rows, and {why}."
             )
         return train, held_out
 

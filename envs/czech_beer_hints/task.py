@@ -82,7 +82,7 @@ class CzechBeerHints(BeerTask[CzechBeerHintsConfig]):
         return "TF-IDF, 0 hints", tfidf_answers(self.examples("train"), openings)
 
     def shown(self, example: Example) -> Any:
-        return [self.instructions, example.text, len(self.config.part_rewards)]
+        return [*self._system_turn, self.instructions, example.text, len(self.config.part_rewards)]
 
     def _more(self, example: Example) -> bool:
         return bool(example.data + 1 < len(self.config.part_rewards))

@@ -1,6 +1,7 @@
 """Estimate a country's GDP from features of its night-light image."""
 
 import math
+import os
 import re
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -17,6 +18,7 @@ from guessgym.task import Example, PathText, Task, TaskConfig
 
 _IMAGE_NAME = re.compile(r"([A-Za-z]{3})_(\d{4})(?!\d)")
 _IMAGE_SUFFIXES = (".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+_GDP_TABLE = "gdp_melted.csv"
 _LOG_RANGE = 2  # powers of ten at which the log accuracy reaches 0
 
 
@@ -61,6 +63,8 @@ class NighttimeLights(Task[NighttimeLightsConfig]):
         # Copies of one image are rotations of it, so they stay on one side.
         groups = shuffled(grouped(self._pictures(root), lambda p: (p.country, p.year)), config.seed)
         cut = min(max(round(len(groups) * config.test_size), 1), len(groups) - 1)
+        is_capped = 0 <= config.max_examples < sum(map(len, groups[:cut]))
+        self.eval_size_argument = "max_examples" if is_capped else "test_size"
         return self._examples(groups[cut:], root), self._examples(groups[:cut], root)
 
     def judge(self, example: Example, reply: str) -> tuple[str, dict[str, float]]:
@@ -84,11 +88,11 @@ class NighttimeLights(Task[NighttimeLightsConfig]):
         if not root.is_dir():
             raise InputError(f"{root}: no such folder (root_path).")
         files = sorted(path for path in root.rglob("*") if not path.name.startswith("."))
-        table = self.config.gdp_path or next(
-            (path for path in files if path.name.lower() == "gdp_melted.csv"), None
-        )
+        below = [path for path in files if path.name.lower() == _GDP_TABLE]
+        above = (folder / _GDP_TABLE for folder in root.resolve().parents)
+        table = self.config.gdp_path or next(filter(os.path.isfile, [*below, *above]), None)
         if not table:
-            raise InputError(f"{root}: no gdp_melted.csv at any depth. Pass gdp_path.")
+            raise InputError(f"{root}: no {_GDP_TABLE} in it or above it. Pass gdp_path.")
         gdp = read_gdp(Path(table), self.config.encoding)
         pictures, misnamed, unpriced = [], [], []
         for path in files:

@@ -14,7 +14,7 @@ from guessgym.data.splits import capped, grouped, shuffled
 from guessgym.data.tables import Columns, Row, stream_rows
 from guessgym.errors import InputError, first_few, warn
 from guessgym.replies import last_tag, split_reasoning
-from guessgym.task import Example, Messages, PathText, Task, TaskConfig
+from guessgym.task import Example, PathText, Task, TaskConfig
 
 
 class FutureXPastConfig(TaskConfig):
@@ -30,7 +30,6 @@ class FutureXPastConfig(TaskConfig):
     mcq_only: bool | None = Field(None, description="true: only multiple choice; false: none")
     lowercase_compare: bool = Field(False, description="ignore case")
     strip_whitespace_compare: bool = Field(True, description="trim the answer")
-    system_prompt: str | None = Field(None, description="replaces the system prompt")
     seed: int = Field(42, description="split and shuffle")
     encoding: str | None = Field(None, description="of text files, such as iso8859-2")
 
@@ -58,20 +57,19 @@ class FutureXPast(Task[FutureXPastConfig]):
         examples = [example for question in questions for example in question]
         if config.num_eval_examples < 0:
             warn("Eval mirrors train, so its scores are not held out. Set num_eval_examples.")
+            self._warn_if_short("num_train_examples", len(examples))
             train = capped(examples, config.num_train_examples)
+            self.eval_size_argument = "num_train_examples" if len(train) < len(examples) else ""
             return train, train
         held_out, rest = examples[: config.num_eval_examples], examples[config.num_eval_examples :]
+        self.eval_size_argument = "num_eval_examples" if rest else ""
+        self._warn_if_short("num_eval_examples", len(held_out))
         seen = {key for example in held_out for key in (example.cluster, example.text)}
         train = [example for example in rest if seen.isdisjoint((example.cluster, example.text))]
         if len(train) < len(rest):
             warn(f"Removed {len(rest) - len(train)} train rows that ask a question of eval.")
+        self._warn_if_short("num_train_examples", len(train), "lower num_eval_examples")
         return capped(train, config.num_train_examples), held_out
-
-    def messages(self, example: Example) -> Messages:
-        system = self.config.system_prompt
-        return ([{"role": "system", "content": system}] if system else []) + super().messages(
-            example
-        )
 
     def judge(self, example: Example, reply: str) -> tuple[str, dict[str, float]]:
         visible, reasoned = split_reasoning(reply)
@@ -97,6 +95,13 @@ class FutureXPast(Task[FutureXPastConfig]):
         if offered or not choices:
             return None
         return f"its options ({', '.join(choices)}) do not offer the gold answer {key.written!r}"
+
+    def _warn_if_short(self, argument: str, left: int, *remedies: str) -> None:
+        config = self.config
+        if (asked := getattr(config, argument)) > left:
+            filters = [n for n in ("filter_levels", "mcq_only") if getattr(config, n) is not None]
+            ways = [*remedies, *(f"leave out {name}" for name in filters), "give more data"]
+            warn(f"{argument}={asked}, but {left} rows are left. For more, {', or '.join(ways)}.")
 
     def _rows(self) -> list[Row]:
         config = self.config

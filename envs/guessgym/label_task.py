@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from guessgym.data.label_warnings import warn_of_doubtful_labels
 from guessgym.data.labels import LabelSet
@@ -13,7 +15,7 @@ from guessgym.data.splits import stratified_split
 from guessgym.data.tables import Row
 from guessgym.errors import InputError, first_few, warn
 from guessgym.replies import read_answer
-from guessgym.task import ConfigT, Example, Task
+from guessgym.task import ConfigT, Example, Task, TaskConfig
 
 # verifiers' command line hands a mapping over as JSON text.
 LevelRewards = Annotated[
@@ -21,10 +23,19 @@ LevelRewards = Annotated[
 ]
 
 
+class SplitConfig(TaskConfig):
+    stable_split: bool = Field(False, description="added rows move few others between the splits")
+
+
 class LabelTask(Task[ConfigT]):
     """A task whose answer is one of `labels`, which `load` sets."""
 
     labels: LabelSet
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        if isinstance(self.config, SplitConfig) and self.config.stable_split:
+            self._splits["eval"] = _named_by_text(self._splits["eval"])
 
     def use_labels(self, labels: LabelSet) -> None:
         self.labels, self.candidates = labels, labels.names
@@ -77,12 +88,23 @@ def labelled(rows: Iterable[Row], *label_columns: str) -> Iterator[tuple[int, Ro
 
 
 def split_by_label(
-    examples: Sequence[Example], test_size: float, seed: int
+    examples: Sequence[Example], test_size: float, seed: int, stable: bool = False
 ) -> tuple[list[Example], list[Example]]:
     eval_size = max(round(len(examples) * test_size), 1)
-    return stratified_split(examples, lambda example: example.answer, eval_size, seed)
+    text = (lambda example: example.text) if stable else None
+    return stratified_split(examples, lambda example: example.answer, eval_size, seed, text)
 
 
 def text_group(text: str) -> str:
     """Copies of one text are one observation, whichever rows hold them."""
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _named_by_text(examples: list[Example]) -> list[Example]:
+    """`compare` pairs examples by id, and `-n` takes the first: neither may go by position."""
+    copies, named = Counter[str](), []
+    for example in examples:
+        name = text_group(example.text)
+        copies[name] += 1
+        named.append(replace(example, id=f"{name}-{copies[name]}/{example.level}"))
+    return sorted(named, key=lambda example: example.id)

@@ -1,15 +1,17 @@
 """What a task is: typed arguments, a function that loads examples and one that scores a reply."""
 
 import hashlib
+import inspect
 import json
 import os
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from guessgym.data.splits import in_bulk
 from guessgym.errors import InputError, unknown
@@ -61,6 +63,15 @@ class TaskConfig(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    system_prompt: str | None = Field(None, description="a system message before the prompt")
+
+
+@cache
+def _declares_system_prompt(config_class: type) -> bool:
+    """A task that has such an argument of its own also places it itself."""
+    own = (kind for kind in config_class.__mro__ if kind is not TaskConfig)
+    return any("system_prompt" in inspect.get_annotations(kind) for kind in own)
+
 
 ConfigT = TypeVar("ConfigT", bound=TaskConfig)
 
@@ -80,6 +91,7 @@ class Task(ABC, Generic[ConfigT]):
     shows_photos: ClassVar[bool] = False  # then an example's text is only its photo's path
     natural_leak_share: float = 0.0  # of examples that may name their answer and pass an audit
     set_aside: Sequence[Example] = ()  # kept out of train, but still audited for contradictions
+    eval_size_argument: str = ""  # the one to raise for more eval examples, if one would help
     verifiers_id: str = ""  # as shown to users; by default the module's name with dashes
     # Defaults that the Gymnasium id brings and the verifiers id does not.
     gymnasium_defaults: ClassVar[Mapping[str, Any]] = {}
@@ -137,7 +149,16 @@ class Task(ABC, Generic[ConfigT]):
     def messages(self, example: Example) -> Messages:
         # Instructions come first, so that all prompts share them in the prefix tree.
         content = f"{self.instructions}\n\n{example.text}" if self.instructions else example.text
-        return [{"role": "user", "content": content}]
+        return [*self._system_turn, {"role": "user", "content": content}]
+
+    @property
+    def _system_turn(self) -> Messages:
+        text = self.config.system_prompt
+        if not text or _declares_system_prompt(type(self.config)):
+            return []
+        # A data set of chats must hold one kind of content.
+        parts = [{"type": "text", "text": text}]
+        return [{"role": "system", "content": parts if self.shows_photos else text}]
 
     def follow_up(self, example: Example, reply: str) -> tuple[Example, str] | None:
         """The example's next state and what the player is told, or None if `reply` is the last."""

@@ -13,11 +13,12 @@ from guessgym.errors import InputError, unknown, warn
 from guessgym.label_task import (
     LevelledLabelTask,
     LevelRewards,
+    SplitConfig,
     labelled,
     split_by_label,
     text_group,
 )
-from guessgym.task import Example, PathText, TaskConfig
+from guessgym.task import Example, PathText
 
 _HEADERLESS_HINT = (
     "Set text_column and label_column; if the file has no header, to the columns' numbers, "
@@ -35,7 +36,7 @@ class _Entry(NamedTuple):
     where: str
 
 
-class ClassifyConfig(TaskConfig):
+class ClassifyConfig(SplitConfig):
     model_config = ConfigDict(coerce_numbers_to_str=True)  # levels are often 1, 2, 3
 
     data_path: PathText = Field("", description="the labelled file (needed)")
@@ -69,7 +70,10 @@ class Classify(LevelledLabelTask[ClassifyConfig]):
             if level not in levels:
                 raise unknown("level in level_rewards", level, levels)
         if not held_out:
-            train, held_out = split_by_label(train, config.test_size, config.seed)
+            self.eval_size_argument = "test_size"
+            train, held_out = split_by_label(
+                train, config.test_size, config.seed, config.stable_split
+            )
         train = self.without_eval_texts(train, held_out)
         return shuffled(train, config.seed), shuffled(held_out, config.seed)
 

@@ -13,8 +13,8 @@ from guessgym.data.images import data_url, image_part, read_square
 from guessgym.data.labels import LabelSet, spelling_key
 from guessgym.data.splits import capped, grouped, shuffled, stratified_split
 from guessgym.errors import InputError, first_few, unknown, warn
-from guessgym.label_task import LevelledLabelTask, LevelRewards
-from guessgym.task import CommaList, Example, Messages, PathText, TaskConfig
+from guessgym.label_task import LevelledLabelTask, LevelRewards, SplitConfig
+from guessgym.task import CommaList, Example, Messages, PathText
 from guessgym_classify_images.sources import Photo, read_photos
 
 _LEVELS: dict[str, Callable[[Image.Image], Image.Image]] = {
@@ -25,7 +25,7 @@ _LEVELS: dict[str, Callable[[Image.Image], Image.Image]] = {
 _MULTIPLIERS = {"sharp": 1.0, "blurred": 1.5, "tiny": 2.0}
 
 
-class ClassifyImagesConfig(TaskConfig):
+class ClassifyImagesConfig(SplitConfig):
     images_dir: PathText = Field("", description="a folder for each label (needed)")
     labels_path: PathText | None = Field(None, description="a table of image_path and label")
     eval_images_dir: PathText | None = Field(None, description="separate eval photos")
@@ -72,6 +72,7 @@ class ClassifyImages(LevelledLabelTask[ClassifyImagesConfig]):
             f"Labels: {', '.join(self.candidates)}.\nReply as {self.reply('label')}."
         )
         if not held_out:
+            self.eval_size_argument = "test_size"
             train, held_out = self._split(train)
         by_label = grouped(shuffled(train, config.seed), self._label)
         train = [photo for photos in by_label for photo in capped(photos, config.max_per_label)]
@@ -80,10 +81,11 @@ class ClassifyImages(LevelledLabelTask[ClassifyImagesConfig]):
     def messages(self, example: Example) -> Messages:
         # The photo comes last, so that all prompts share the instructions.
         photo = image_part(_url(example.text, example.group, example.level))
-        return [{"role": "user", "content": [{"type": "text", "text": self.instructions}, photo]}]
+        parts = [{"type": "text", "text": self.instructions}, photo]
+        return [*self._system_turn, {"role": "user", "content": parts}]
 
     def shown(self, example: Example) -> Any:
-        return [self.instructions, example.group]
+        return [*self._system_turn, self.instructions, example.group]
 
     def _label(self, photo: Photo) -> str:
         return self.labels[photo.label]
@@ -94,7 +96,10 @@ class ClassifyImages(LevelledLabelTask[ClassifyImagesConfig]):
         if lone := [label for label, count in counts.items() if count == 1]:
             warn(f"{len(lone)} labels have one photo, which stays in train: {first_few(lone)}.")
         size = max(round(len(copies) * self.config.test_size), 1)
-        sides = stratified_split(copies, lambda same: self._label(same[0]), size, self.config.seed)
+        content = (lambda same: same[0].content) if self.config.stable_split else None
+        sides = stratified_split(
+            copies, lambda same: self._label(same[0]), size, self.config.seed, content
+        )
         train, held_out = ([photo for same in side for photo in same] for side in sides)
         return train, held_out
 

@@ -48,6 +48,8 @@ class SpamDetection(LabelTask[SpamDetectionConfig]):
             splits if len(splits) == 2 else split_by_label(splits[0], 0.2, config.seed)
         )
         train = self.without_eval_texts(train, held_out)
+        if 0 <= config.max_examples < len(held_out):
+            self.eval_size_argument = "max_examples"
         return (
             capped(shuffled(train, config.seed), config.max_examples),
             capped(shuffled(held_out, config.seed), config.max_examples),

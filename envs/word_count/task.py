@@ -44,6 +44,7 @@ class WordCount(Task[WordCountConfig]):
     config_class = WordCountConfig
     weights = {"exact_match_reward": 1.0, "format_reward": 0.2, "partial_credit_reward": 0.1}
     success_metric = "exact_match_reward"
+    eval_size_argument = "num_examples"
     verifiers_id = "word_count"
     answer_tag = "word_count"
     instructions = (

@@ -1,6 +1,7 @@
 """Seeded train and eval splits."""
 
 import gc
+import hashlib
 import random
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -41,14 +42,23 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 
 def stratified_split(
-    items: Sequence[T], label: Callable[[T], Hashable], eval_size: int, seed: int
+    items: Sequence[T],
+    label: Callable[[T], Hashable],
+    eval_size: int,
+    seed: int,
+    text: Callable[[T], str] | None = None,
 ) -> tuple[list[T], list[T]]:
     """Hold out up to `eval_size` items in proportion to their labels, leaving each label in train.
 
     With one seed a smaller eval split is part of every larger one, so a model trained beside a
-    large split has not seen a small one.
+    large split has not seen a small one. Given their `text`, items are ranked by its hash, so that
+    adding some moves few others.
     """
     order = shuffled(range(len(items)), seed)
+    if text:
+        order.sort(
+            key=lambda index: hashlib.sha256(f"{seed} {text(items[index])}".encode()).digest()
+        )
     spare = [
         ((rank + 0.5) / len(members), index)
         for members in grouped(order, lambda index: label(items[index]))
