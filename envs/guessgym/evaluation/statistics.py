@@ -24,7 +24,7 @@ class Estimate(TypedDict):
 
 def observed_range(values: Sequence[float]) -> tuple[float, float]:
     """What a metric is taken to span: its values and 0, and 1 too if it never varies."""
-    low, high = min(values), max(values)
+    low, high = float(min(values)), float(max(values))
     return min(low, 0.0), max(high, 0.0 if high - low >= _RESOLUTION else 1.0)
 
 
