@@ -10,7 +10,17 @@ import pytest
 from guessgym.env import GuessEnv
 from loopback import completion, prompt_of
 from recipe_parts import episode_trainer, next_batch
-from samples import BIN, ROOT, VERIFIERS_IDS, messages_at, play, read_jsonl, write_photos
+from samples import (
+    BIN,
+    ROOT,
+    VERIFIERS_IDS,
+    beer_rows,
+    messages_at,
+    play,
+    read_jsonl,
+    write_jsonl,
+    write_photos,
+)
 
 COUNT = 4
 
@@ -122,6 +132,12 @@ def test_vf_eval_plays_the_hint_game_turn_by_turn(either_vf_eval, task_arguments
     assert (reward, metrics["hints"]) == (1.25, 2)
     said = [message["content"] for message in server.requests[-1]["messages"]]
     assert said == [turn["content"] for turn in play(env, "eval", 0, *replies).transcript[:5]]
+
+
+@pytest.mark.parametrize(("given", "size"), [({}, 30), ({"eval_size": 40}, 40)])
+def test_vf_eval_tells_a_given_eval_size_from_the_default(given, size, vf_eval, tmp_path):
+    arguments = {"dataset_path": write_jsonl(tmp_path / "a.jsonl", beer_rows(20)), **given}
+    assert len(vf_eval("czech-beer-hints", arguments, 50)) == size
 
 
 def test_vf_eval_shows_the_photo(either_vf_eval, server, tmp_path):

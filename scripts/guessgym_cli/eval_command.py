@@ -32,6 +32,10 @@ _EPISODES_AT_ONCE = {"api": 512, "local": 64}
 def run(argv: Sequence[str]) -> int:
     args = _parse(argv)
     game, cases = _held_out(args)
+    if len(cases) < args.num_examples:
+        argument = game.task and game.task.eval_size_argument
+        more = f"raise {argument} with -a" if argument else "give more eval data"
+        warn(f"-n {args.num_examples}, but eval has {len(cases)} examples. For more, {more}.")
     settings = {**_describe(game), "task": args.task or game.name, "model": args.model}
     openai_model = None if Path(args.model).is_dir() else _OPENAI_MODEL.fullmatch(args.model)
     player: Player

@@ -27,7 +27,7 @@ class _Config(TaskConfig):
 
 
 def reasoning_task(generator: str, arguments: dict[str, Any]) -> Task[Any]:
-    own = {name: arguments.pop(name) for name in ("size", "seed") if name in arguments}
+    own = {n: arguments.pop(n) for n in ("size", "seed", "system_prompt") if n in arguments}
     return ReasoningGym(generator=generator, options=arguments, **own)
 
 

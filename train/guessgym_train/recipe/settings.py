@@ -96,6 +96,13 @@ def _left_open(
         gold = [codec.reply(game.gold_reply(example)) for example in examples if example.answer]
         longest = max(map(len, likely + gold), default=0) + _SPARE_REPLY_TOKENS
         decided["max_completion_length"] = longest if likely else max(longest, _TOKENS_OF_A_TURN)
+    elif values["sample_candidates"] and "sample_candidates" not in given:
+        bare = len(game.answer_replies) > 1 and not values["use_vllm"]
+        if bare and values["max_completion_length"] > max(map(len, likely)) + _SPARE_REPLY_TOKENS:
+            note(
+                "Training samples only bare answers, whatever --max_completion_length allows. "
+                "To let the model reason, add --sample_candidates false."
+            )
     if not values["objective"]:
         among_labels = values["sample_candidates"] and len(game.candidates) > 1
         advantages = values["negative_advantages"] or values["scale_rewards"] != "success"

@@ -76,6 +76,9 @@ class RunFolder:
                 settings["chat_template_kwargs"] = json.loads(options)
             run = {"eval_arguments": {}, "paths": {}, "source_hash": None, "wrapped": False} | run
             run["settings"] = settings
+        old_beer = run["format_version"] < 3 and str(run["task_class"]).startswith("CzechBeer")
+        if old_beer and run["task_arguments"].get("eval_size") == 40:
+            del run["task_arguments"]["eval_size"]  # it was taken for the default: at most half
         return run
 
     def write_stage(self, stage: str, rollouts: Sequence[Rollout]) -> None:

@@ -82,8 +82,8 @@ def taskset_class(task_id: str) -> type:
 
     class GuessTaskset(vf.Taskset[GuessTask, config_class]):
         def load(self) -> Iterator[GuessTask]:
-            values = self.config.model_dump(mode="json", include=set(fields))
-            arguments = json.dumps({n: v for n, v in values.items() if v != fields[n].default})
+            values = self.config.model_dump(mode="json", include=set(fields), exclude_unset=True)
+            arguments = json.dumps(values)
             task = _task(task_id, arguments)
             for position, example in enumerate(task.examples(self.config.split)):
                 chat = task.messages(example)
