@@ -1,13 +1,29 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import replace
 
+import pytest
+
+import wandb_files
+from guessgym_train import train
 from guessgym_train.runs.folder import RunFolder
 from samples import BIN
 
 MARKUP = "</td><script>document.title='run'</script><img src=x onerror=alert(1)>{{ 7*7 }}"
+
+
+def log_of(folder):
+    [log] = folder.glob("wandb/offline-run-*/*.wandb")
+    return log
+
+
+def run_in(folder):
+    return next(
+        record.run for record in wandb_files.records(log_of(folder)) if record.HasField("run")
+    )
 
 
 def test_the_report_in_a_browser(trained_run, tmp_path, cli, browser):
@@ -58,12 +74,65 @@ def test_the_workspace_plots_metrics_that_runs_log(trained_run, server, tmp_path
         if p["viewType"] == "Run History Line Plot"
     ]
     plotted = {metric for line in lines for metric in line.get("metrics", [])}
-    logged = {
-        key for point in RunFolder(trained_run).read("history.json")["history"] for key in point
-    }
-    assert "eval/brand_exact_match" in plotted and plotted <= logged
+    logged = {key for point in wandb_files.history(log_of(trained_run)) for key in point}
+    assert plotted <= logged
+    patterns = [line["metricRegex"] for line in lines if line.get("metricRegex")]
+    matched = [{key for key in logged if re.search(pattern, key)} for pattern in patterns]
+    assert all(matched) and "train/format_reward" not in matched[1]
+    assert {"eval_low/brand_exact_match", "baseline/brand_exact_match/TF-IDF"} < matched[0]
 
 
 def test_the_dashboard_needs_a_login(cli):
     status, _, errors = cli("dashboard")
     assert status == 2 and "wandb login" in errors
+
+
+def test_a_run_logs_its_envs_resolved_arguments_and_seeds_share_a_group(quick, tmp_path):
+    train(quick(seeds="1,2", report_to="wandb", max_steps=1, format_warmup_steps=0))
+    runs = [run_in(tmp_path / f"run/seed-{seed}") for seed in (1, 2)]
+    assert [(r.run_group, r.display_name) for r in runs] == [
+        ("run", f"run-seed-{n}") for n in (1, 2)
+    ]
+    config = wandb_files.values(runs[0].config.update)
+    assert config["env"]["brief_level_reward"] == 1.5
+    assert config["data_hash"] == RunFolder(tmp_path / "run/seed-1").read_run()["data_hash"]
+
+
+@pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
+def test_an_api_model_is_logged_and_reported_beside_a_run(trained_run, server, tmp_path, cli):
+    server.respond = lambda request: "<guess>Kozel</guess>"
+    arguments = RunFolder(trained_run).read_run()["task_arguments"]
+    flags = ["-a", arguments, "-m", "big", "-b", server.url, "-o", tmp_path / "big", "--json"]
+    report = json.loads(cli("eval", "CzechBeer-v0", *flags, "--report_to", "wandb")[1])
+    count = report["rollouts"]
+    assert report["usage"] == {"prompt_tokens": count, "completion_tokens": count}
+    own, trained = (
+        {
+            key: value
+            for point in wandb_files.history(log_of(folder))
+            for key, value in point.items()
+        }
+        for folder in (tmp_path / "big", trained_run)
+    )
+    of_eval = ("eval", "baseline", "replies")
+    assert {k for k in own if k.startswith(of_eval)} == {
+        k for k in trained if k.startswith(of_eval)
+    }
+    assert (own["eval_recall/Kozel"], own["eval_recall/Zubr"]) == (1, 0)
+    assert cli("report", trained_run, tmp_path / "big", "-o", tmp_path / "both.html")[0] == 0
+    page = (tmp_path / "both.html").read_text()
+    assert "Side by side" in page and "big eval" in page and "other data" not in page
+    assert cli("report", tmp_path / "big", "-o", tmp_path / "alone.html")[0] == 0
+
+
+def test_the_table_covers_every_label_and_level_with_wrong_replies_first(
+    server, tmp_path, cli, monkeypatch
+):
+    monkeypatch.setattr("guessgym_train.runs.dashboards.wandb_log._TABLE_ROWS", 60)
+    server.respond = lambda request: "<guess>Bernard</guess>"
+    flags = ["-a", {"eval_size": 100}, "-m", "m", "-b", server.url, "-o", tmp_path]
+    assert cli("eval", "CzechBeer-v0", *flags, "--report_to", "wandb")[0] == 0
+    table = json.loads(next(tmp_path.rglob("samples*.table.json")).read_text())
+    rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+    assert len({(row["answer"], row["level"]) for row in rows}) == len(rows) == 60
+    assert [row["brand_exact_match"] for row in rows] == [0] * 57 + [1] * 3

@@ -8,6 +8,7 @@ import sysconfig
 import pytest
 
 from guessgym_train.runs.folder import RunFolder
+from loopback import completion
 from samples import BIN, ROOT, read_jsonl
 
 FOREIGN = ROOT / "tests/foreign"
@@ -61,7 +62,7 @@ def test_it_trains(guessgym, tiny_model, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "message"), [("tools", "cannot run here: it needs a"), ("raising", "the reward broke")]
+    ("kind", "message"), [("boxed", "cannot run here: it needs"), ("raising", "the reward broke")]
 )
 def test_what_cannot_be_scored_stops_with_the_reason(guessgym, kind, message, server):
     result = guessgym("eval", kind, "-m", "m", "-b", server.url)
@@ -85,3 +86,34 @@ def test_a_reply_is_not_run_on_the_host(guessgym, kind, server, tmp_path):
     result = guessgym("eval", kind, "-m", "m", "-b", server.url, "-n", 1)
     assert result.returncode == 2 and "needs a sandbox" in result.stderr
     assert not (tmp_path / "ran").exists()
+
+
+def test_its_tools_are_called_and_a_teachers_calls_are_trained_on(
+    guessgym, server, tiny_model, tmp_path
+):
+    def teach(request):
+        last, [tool] = request["messages"][-1], request["tools"]
+        if last["role"] == "tool":
+            return last["content"]
+        function = {
+            "name": tool["function"]["name"],
+            "arguments": {"number": int(last["content"][4:])},
+        }
+        return completion(None, tool_calls=[{"function": function}])
+
+    server.respond = teach
+    result = guessgym(
+        "eval", "tools", "-m", "m", "-b", server.url, "--split", "train", "-o", "saved"
+    )
+    assert result.returncode == 0, result.stderr
+    assert [r["reward"] for r in read_jsonl(tmp_path / "saved/rollouts.jsonl")] == [1] * 16
+    flags = ["--demos", "saved", "--demo_steps", 60, "--learning_rate", 0.01, "--max_steps", 1]
+    flags += ["--model_name_or_path", tiny_model, "--report_to", "none", "--output_dir", "run"]
+    result = guessgym("train", "tools", *flags, "--max_turns", 2, "--prompts_per_step", 2)
+    assert result.returncode == 0, result.stderr
+    played = RunFolder(tmp_path / "run").read_stages()["grpo"]
+    assert any(
+        turn["role"] == "tool" and turn["content"].isdigit()
+        for r in played
+        for turn in r.transcript
+    )

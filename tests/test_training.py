@@ -9,6 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import wandb_files
 from guessgym import DataWarning
+from guessgym.jobs.game import tools_named
 from guessgym.loader import open_game
 from guessgym.rollouts import Rollout
 from guessgym_train import train
@@ -303,8 +304,11 @@ def test_flags_override_yaml(tmp_path):
 def test_presets_parse_and_name_real_arguments(preset):
     from guessgym.registry import find_task, task_class
 
-    config = parse_flags(["--config", str(preset)])
-    if find_task(config.env_id):
+    job = ["--dataset", "rows.csv"] * (preset.stem == "calculator")
+    config = parse_flags(["--config", str(preset), *job])
+    if job:
+        assert tools_named(config.tools) and tools_named(config.reward)
+    elif find_task(config.env_id):
         assert task_class(config.env_id).parse_arguments(config.task_arguments)
     else:
         assert open_game(config.env_id, config.task_arguments, config.eval_arguments).size("eval")

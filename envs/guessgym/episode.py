@@ -16,6 +16,10 @@ class Reply(NamedTuple):
     cut_off: bool = False
     refused: bool = False
     sampled: Any = None  # a local model's token ids
+    message: dict[str, Any] | None = None  # without its reasoning, and with its tool calls
+
+    def as_message(self) -> dict[str, Any]:
+        return self.message or {"role": "assistant", "content": self.text}
 
 
 class Turn(NamedTuple):
@@ -31,12 +35,14 @@ class Episode:
     example: Example
     env: Env
     messages: Messages = field(default_factory=list)  # what the player sees next
+    tools: Sequence[dict[str, Any]] = ()  # the schemas of those that it may call
     turns: list[Turn] = field(default_factory=list)
     info: dict[str, Any] = field(default_factory=dict)  # of the latest step
     level: str = "all"
     last_observation: Any = ""
     ended: bool = False
     truncated: bool = False  # ended by us, at the limit on turns or of the model's context
+    unscored: bool = False  # no reward applies to it, so it is left out
 
     @property
     def reward(self) -> float:
@@ -65,22 +71,34 @@ def play(
                 _step(game, episode, reply)
             if not episode.ended and (reply is None or len(episode.turns) >= game.max_turns):
                 episode.ended = episode.truncated = True
-            (on_end if episode.ended else waiting.append)(episode)
+            if not episode.ended:
+                waiting.append(episode)
+            elif not game.judges_batches:
+                on_end(episode)
 
-        while waiting:
-            asked = sorted(waiting, key=lambda episode: episode.row)
-            waiting.clear()
-            player(asked, answer)
+        try:
+            while waiting:
+                asked = sorted(waiting, key=lambda episode: episode.row)
+                waiting.clear()
+                for episode in asked:  # only now, so that their tools have run side by side
+                    _observe(game, episode)
+                player(asked, answer)
+        finally:  # also after an error, since the replies may have been paid for
+            ended = [episode for episode in episodes if episode.ended and episode.turns]
+            if ended and game.judges_batches:
+                game.judge(ended)
+                for episode in ended:
+                    on_end(episode)
     return episodes
 
 
-def replying(choose: Callable[[Episode], str | None]) -> Player:
+def replying(choose: Callable[[Episode], str | Reply | None]) -> Player:
     """A player that takes one episode at a time. `choose` gives one up with None."""
 
     def player(episodes: Sequence[Episode], answer: Answer) -> None:
         for episode in episodes:
-            if (text := choose(episode)) is not None:
-                answer(episode, Reply(text))
+            if (said := choose(episode)) is not None:
+                answer(episode, said if isinstance(said, Reply) else Reply(said))
 
     return player
 
@@ -96,20 +114,27 @@ def _begin(game: Game, row: int, case: Case, env: Env) -> Episode:
         observation, info = game.reset(env, case)
         chat = game.messages(env, observation, info)
         episode.messages = chat or [{"role": "user", "content": _text(observation)}]
+    episode.tools = game.tools_in(info)
     episode.level = str(info.get("level", episode.example.level))
     return episode
 
 
 def _step(game: Game, episode: Episode, reply: Reply) -> None:
     with _naming(episode):
-        observation, reward, terminated, truncated, episode.info = episode.env.step(reply.text)
+        observation, reward, terminated, truncated, episode.info = game.step(episode.env, reply)
         if not math.isfinite(reward):
             raise InputError(f"The environment gave the reward {reward}.")
         episode.turns.append(Turn(episode.messages, reply, float(reward)))
         episode.ended, episode.last_observation = bool(terminated or truncated), observation
-        if not episode.ended:
+
+
+def _observe(game: Game, episode: Episode) -> None:
+    if episode.turns:
+        with _naming(episode):
+            reply, observation = episode.turns[-1].reply, episode.last_observation
+            said = reply.as_message()["content"] if game.hides_reasoning else reply.text
             chat = game.messages(episode.env, observation, episode.info)
-            episode.messages = chat or continued(episode.messages, reply.text, _text(observation))
+            episode.messages = chat or continued(episode.messages, said, _text(observation))
 
 
 def _text(observation: Any) -> str:

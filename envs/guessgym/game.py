@@ -9,11 +9,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium
 
 from guessgym.task import SPLITS, Example, Messages, Task
+
+if TYPE_CHECKING:
+    from guessgym.episode import Episode, Reply
 
 Env = gymnasium.Env[Any, str]
 MAX_TURNS = 16
@@ -46,13 +49,19 @@ class Game(ABC):
     moves: Sequence[str] = ()  # the replies that lead up to those
     fixed_openings: Mapping[str, Sequence[str]] = {}  # sequences of moves, by name
     answer_opening = ""  # how a last reply begins
+    tools: Sequence[dict[str, Any]] = ()  # the schemas of those that every episode has
+    hides_reasoning = True  # that an API sends in a field of its own
+    judges_batches = False  # then rewards come from `judge`, once a batch has ended
+    trainer_state: Any = None  # while it is trained on
     learns_from_labels = False  # then it gets the training defaults of labelled tasks
     training_settings: Mapping[str, Any] = {}
     # How it was named, which `open_game` fills in.
     name = ""
     arguments: Mapping[str, Any] = {}
+    default_arguments: Mapping[str, Any] = {}
     eval_arguments: Mapping[str, Any] = {}
     source: Path | None = None  # the file that defines it
+    files: Sequence[Path] = ()  # others, whose changes a run should notice
 
     def __init__(self, make: Callable[[str], Env]) -> None:
         """`make` gives a new env for a split."""
@@ -71,6 +80,19 @@ class Game(ABC):
     @abstractmethod
     def data_hash(self) -> str:
         """Equal for two games only if both splits are the same."""
+
+    def step(self, env: Env, reply: "Reply") -> Any:
+        return env.step(reply.as_message()["content"] if self.hides_reasoning else reply.text)
+
+    def judge(self, episodes: Sequence["Episode"]) -> None:  # noqa: B027
+        """Sets their last reward and their `info`."""
+
+    def tools_in(self, info: Mapping[str, Any]) -> Sequence[dict[str, Any]]:
+        return self.tools
+
+    def resolved_arguments(self) -> dict[str, Any]:
+        """With the defaults, where they are known."""
+        return {**self.default_arguments, **self.arguments}
 
     def gold_reply(self, example: Example) -> str:
         return example.answer
@@ -91,7 +113,7 @@ class Game(ABC):
         """Well-formed replies to the env as it stands, chosen without the solution."""
         return ()
 
-    def typed(self, text: str) -> str:
+    def typed(self, text: str) -> "str | Reply":
         """The reply that a person means by `text`."""
         return text
 
@@ -107,7 +129,7 @@ class Game(ABC):
         return {**numbers(info.get("metrics")), "success": success, "turns": float(turns)}
 
     def source_hash(self) -> str | None:
-        return hashlib.sha256(self.source.read_bytes()).hexdigest() if self.source else None
+        return file_hash(self.source) if self.source else None
 
     @contextmanager
     def envs(self, cases: Sequence[Case]) -> Iterator[list[Env]]:
@@ -140,6 +162,11 @@ def file_arguments(arguments: Mapping[str, Any]) -> dict[str, str]:
         if os.path.exists(path := os.path.expanduser(text))
         if re.search("path|dir|file|folder|root", name) or Path(path).suffix
     }
+
+
+def file_hash(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def digest(value: Any) -> str:

@@ -1,10 +1,7 @@
 """From any name of an environment, or an environment itself, to a game."""
 
 import copy
-import importlib
-import importlib.util
 import inspect
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,7 +14,9 @@ from guessgym.adapters.tasks import TaskGame
 from guessgym.adapters.verifiers import foreign_game
 from guessgym.env import GuessEnv
 from guessgym.errors import InputError, unknown
-from guessgym.game import Game, digest
+from guessgym.game import Game
+from guessgym.importing import attribute_of, import_file, import_module
+from guessgym.jobs.game import JOB, open_job
 from guessgym.registry import find_task, gymnasium_id, installed_id, load_task
 from guessgym.task import Task
 
@@ -26,13 +25,16 @@ Arguments = Mapping[str, Any]
 
 def open_game(name: str, arguments: Arguments, eval_arguments: Arguments | None = None) -> Game:
     """docs/environments.md lists the names. `eval_arguments` go over `arguments` for eval."""
+    if name == JOB:
+        _check_arguments(name, open_job, arguments)
+        return open_job(**arguments)
     for_split = {"train": dict(arguments), "eval": {**arguments, **(eval_arguments or {})}}
     kind, _, rest = name.partition("/")
     place, _, attribute = name.rpartition(":")
     source = None
     if place.endswith(".py"):
         source = Path(place).expanduser().resolve()
-        game = _made(name, _attribute(_import_file(source), attribute, place), for_split)
+        game = _made(name, attribute_of(import_file(source), attribute, place), for_split)
     elif name.endswith(".py"):
         raise InputError(f"{name}: name the class or function too, as in {name}:Game.")
     elif kind == "verifiers" and rest:
@@ -42,11 +44,11 @@ def open_game(name: str, arguments: Arguments, eval_arguments: Arguments | None 
     elif find_task(name):
         game = TaskGame(load_task(name, arguments))
     else:
-        module = _import_module(place) if place else None
+        module = import_module(place) if place else None
         if attribute in gymnasium.registry:
             game = _made(name, _registered(attribute), for_split)
         elif module:
-            game = _made(name, _attribute(module, attribute, place), for_split)
+            game = _made(name, attribute_of(module, attribute, place), for_split)
         else:
             game = TaskGame(load_task(gymnasium_id(name), arguments))  # raises, with a suggestion
         source = Path(module.__file__) if module and module.__file__ else None
@@ -75,12 +77,6 @@ def game_of(env: Any) -> Game:
     return game
 
 
-def located(name: str) -> str:
-    """The same name, valid from any folder."""
-    place, _, attribute = name.rpartition(":")
-    return f"{Path(place).expanduser().resolve()}:{attribute}" if place.endswith(".py") else name
-
-
 def _made(name: str, make: Callable[..., Any], for_split: Mapping[str, Arguments]) -> Game:
     for arguments in for_split.values():
         _check_arguments(name, make, arguments)
@@ -92,7 +88,11 @@ def _made(name: str, make: Callable[..., Any], for_split: Mapping[str, Arguments
         env = make(**for_split[split])
         return _copied(env) if env.unwrapped is first.unwrapped else env
 
-    return PlainGame(another)
+    game, known = PlainGame(another), inspect.signature(make).parameters.values()
+    game.default_arguments = {
+        p.name: p.default for p in known if isinstance(p.default, str | int | float)
+    }
+    return game
 
 
 def _registered(env_id: str) -> Callable[..., Any]:
@@ -123,33 +123,3 @@ def _copied(env: Any) -> Any:
             f"Episodes run side by side, and this env cannot be copied ({error}). "
             "Name a function that makes it, as in my_game.py:make."
         ) from None
-
-
-def _attribute(module: Any, name: str, place: str) -> Any:
-    own = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
-    if not callable(getattr(module, name, None)):
-        raise unknown(f"class or function of {place}", name, own)
-    return getattr(module, name)
-
-
-def _import_module(name: str) -> Any:
-    if "" not in sys.path:
-        sys.path.append("")  # as `python` would, though a console script does not
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):
-            raise
-        raise InputError(f"No module {name!r}. For a file, write path/to/file.py:Name.") from None
-
-
-def _import_file(path: Path) -> Any:
-    if not path.is_file():
-        raise InputError(f"{path}: no such file.")
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # it may import its neighbours
-    spec: Any = importlib.util.spec_from_file_location(f"env_{digest(str(path))[:12]}", path)
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    # Not through cached bytecode, which misses an edit within the same second.
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    return module

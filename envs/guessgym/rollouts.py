@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from guessgym.calls import shown
 from guessgym.data.images import image_urls, thumbnail
 from guessgym.episode import Episode, play, replying
 from guessgym.game import Case, Game
@@ -25,11 +27,12 @@ class Rollout:
     reward: float
     metrics: dict[str, float]
     repeat: int = 0
-    transcript: list[dict[str, str]] = field(default_factory=list)  # if the above is not all of it
+    transcript: list[dict[str, Any]] = field(default_factory=list)  # if the above is not all of it
     cut_off: bool = False
     refused: bool = False
     truncated: bool = False
     thumbnail: str = ""  # of the photo, as a data URL, if the guess was wrong
+    extra: dict[str, str] = field(default_factory=dict)  # what a reward function logged beside it
 
     def value(self, name: str) -> float:
         return self.reward if name == "reward" else self.metrics[name]
@@ -39,7 +42,7 @@ class Rollout:
 
     @property
     def dialogue(self) -> str:
-        return "\n".join(f"{turn['role']}: {turn['content']}" for turn in self.transcript)
+        return "\n".join(f"{turn['role']}: {shown(turn)}" for turn in self.transcript)
 
 
 def record(game: Game, episode: Episode) -> Rollout:
@@ -47,7 +50,7 @@ def record(game: Game, episode: Episode) -> Rollout:
     reply = turns[-1].reply.text if turns else ""
     opening = turns[0].messages if turns else episode.messages
     metrics = game.metrics(info, episode.reward, len(turns))
-    shown = [] if metrics[game.success_metric] else image_urls(opening)
+    photos = [] if metrics[game.success_metric] else image_urls(opening)
     return Rollout(
         example.id,
         example.cluster,
@@ -59,11 +62,14 @@ def record(game: Game, episode: Episode) -> Rollout:
         episode.reward,
         metrics,
         episode.case.repeat,
-        transcript(episode) if len(turns) > 1 or not game.one_turn else [],
+        transcript(episode)
+        if len(turns) > 1 or not game.one_turn or (game.judges_batches and len(opening) > 1)
+        else [],
         any(turn.reply.cut_off for turn in turns),
         any(turn.reply.refused for turn in turns),
         episode.truncated,
-        thumbnail(shown[0]) if shown else "",
+        thumbnail(photos[0]) if photos else "",
+        info.get("extra", {}) if game.judges_batches else {},
     )
 
 
@@ -77,17 +83,21 @@ def scripted(
     """The rollouts of a policy that needs no model."""
     batches = (cases[start : start + _BATCH] for start in range(0, len(cases), _BATCH))
     played = (episode for batch in batches for episode in play(game, batch, replying(choose)))
-    return [record(game, episode) for episode in played if episode.ended]
+    return [record(game, episode) for episode in played if episode.ended and not episode.unscored]
 
 
-def transcript(episode: Episode) -> list[dict[str, str]]:
-    said = [] if episode.turns else [(m["role"], text_of(m["content"])) for m in episode.messages]
+def transcript(episode: Episode) -> list[dict[str, Any]]:
+    said = [] if episode.turns else list(episode.messages)
     for number, turn in enumerate(episode.turns):
         roles = [message["role"] for message in turn.messages]
         # Only what follows the latest reply is new.
         new = roles[::-1].index("assistant") if number and "assistant" in roles else len(roles)
-        said += [(m["role"], text_of(m["content"])) for m in turn.messages[len(roles) - new :]]
-        said.append(("assistant", turn.reply.text))
+        said += turn.messages[len(roles) - new :]
+        own = turn.reply.as_message()
+        said.append(own if own.get("tool_calls") else own | {"content": turn.reply.text})
     if episode.last_observation and isinstance(episode.last_observation, str):
-        said.append(("user", episode.last_observation))
-    return [{"role": role, "content": content} for role, content in said]
+        said.append({"role": "user", "content": episode.last_observation})
+    kept = ("role", "tool_calls", "tool_call_id", "name")
+    return [
+        {n: m[n] for n in kept if n in m} | {"content": text_of(m["content"] or "")} for m in said
+    ]

@@ -14,7 +14,7 @@ _COMMANDS = {
     "train": "train a LoRA policy with GRPO",
     "eval": "evaluate a local or API model",
     "compare": "paired difference of two runs or saved evaluations",
-    "report": "one HTML page for one or more runs",
+    "report": "one HTML page for runs and saved evaluations",
     "dashboard": "save a ready W&B workspace",
     "export": "merge a run's adapter into a plain model",
     "describe": "turn bottle photos into dataset rows",

@@ -27,12 +27,13 @@ def run(argv: Sequence[str]) -> int:
         report["clean_copy"] = write_clean_copy(game, args.write_clean)
     report["warnings"] = [str(w.message) for w in caught if issubclass(w.category, DataWarning)]
     if args.json:
-        options.print_json({"task": args.task, **report})
+        options.print_json({"task": args.task or game.name, **report})
         return int(not report["ok"])
     sizes = report["examples"]
     names = list(dict.fromkeys(name for scores in report["policies"].values() for name in scores))
     print_table(
-        f"{args.task}: {sizes['train']} train and {sizes['eval']} eval examples. Scores on eval:",
+        f"{args.task or args.dataset}: {sizes['train']} train and {sizes['eval']} eval examples. "
+        "Scores on eval:",
         ["policy", *names],
         [
             [policy, *(f"{scores[n]:.3f}" if n in scores else "" for n in names)]

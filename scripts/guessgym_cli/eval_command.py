@@ -17,8 +17,10 @@ from guessgym.evaluation.runner import evaluate
 from guessgym.evaluation.saved import SavedEvaluation, default_folder
 from guessgym.evaluation.statistics import written
 from guessgym.files import sole_writer, write_json
-from guessgym.game import MAX_TURNS, Case, Game
+from guessgym.game import MAX_TURNS, Case, Game, file_hash
+from guessgym.jobs.game import JOB
 from guessgym.registry import find_task
+from guessgym.task import SPLITS
 from guessgym.terminal import note, print_table, say
 from guessgym_cli import options
 from guessgym_train.runs import record
@@ -26,17 +28,26 @@ from guessgym_train.runs.folder import RunFolder
 
 _OPENAI_MODEL = re.compile(r"(?:openai/)?((?:gpt-(?!oss)|chatgpt-|o\d(?:-|$)|ft:).*)")
 _LOCAL_MAX_TOKENS = 128
+_TRAIN_EXAMPLES = 200
 _EPISODES_AT_ONCE = {"api": 512, "local": 64}
 
 
 def run(argv: Sequence[str]) -> int:
     args = _parse(argv)
+    count = args.num_examples
+    args.num_examples = -1 if count is None else count
     game, cases = _held_out(args)
-    if len(cases) < args.num_examples:
+    if args.split == "train":
+        positions = capped(
+            list(range(game.size("train"))), _TRAIN_EXAMPLES if count is None else count
+        )
+        cases = [Case("train", position) for position in positions]
+    elif len(cases) < args.num_examples:
         argument = game.task and game.task.eval_size_argument
         more = f"raise {argument} with -a" if argument else "give more eval data"
         warn(f"-n {args.num_examples}, but eval has {len(cases)} examples. For more, {more}.")
     settings = {**_describe(game), "task": args.task or game.name, "model": args.model}
+    settings |= {"split": "train"} if args.split == "train" else {}
     openai_model = None if Path(args.model).is_dir() else _OPENAI_MODEL.fullmatch(args.model)
     player: Player
     if remote := args.base_url or openai_model:
@@ -70,11 +81,18 @@ def run(argv: Sequence[str]) -> int:
             from guessgym_train.models.embeddings import embedding_baseline
 
             others = embedding_baseline(game, cases)
-        report = evaluate(game, cases, player, batch, args.rollouts_per_example, saved, others)
+        report, rollouts = evaluate(
+            game, cases, player, batch, args.rollouts_per_example, saved, others
+        )
         report = {"task": settings["task"], "model": args.model, **report}
         if saved:
             report["saved_to"] = str(saved.folder)
             write_json(saved.folder / "report.json", report)
+    if args.report_to == "wandb" and rollouts:
+        from guessgym_train.runs.dashboards.wandb_log import log_one_evaluation
+
+        folder = saved.folder if saved else Path()
+        log_one_evaluation(game, settings | {"project": args.project}, report, rollouts, folder)
     options.print_json(report) if args.json else _print(report)
     if report["cut_off"]:
         warn(f"{report['cut_off']} replies were cut off. Raise --max-tokens.")
@@ -82,6 +100,8 @@ def run(argv: Sequence[str]) -> int:
         warn(f"{report['refused']} replies were refusals, and are scored as wrong.")
     if report["truncated"]:
         warn(f"{report['truncated']} episodes were ended at --max-turns, or by the context.")
+    if report["unscored"]:
+        warn(f"{report['unscored']} episodes are left out, since every reward gave None.")
     for message, count in report["error_messages"].items():
         note(f"error: {count} calls failed and are not scored: {message}")
     return int(report["errors"] > 0)
@@ -89,10 +109,11 @@ def run(argv: Sequence[str]) -> int:
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = options.new_parser("eval", __doc__)
-    options.add_env(parser, nargs="?")
+    options.add_env(parser)
     add, at_least = parser.add_argument, options.at_least
     add("-m", "--model", required=True, help="hub model, folder, run folder or API model")
-    add("-n", "--num-examples", type=at_least(-1), default=-1, metavar="N", help="default: all")
+    add("-n", "--num-examples", type=at_least(-1), metavar="N", help="default: all; 200 of train")
+    add("--split", choices=SPLITS, default="eval", help="train, to make demos with a teacher")
     add("-r", "--rollouts-per-example", type=at_least(1), default=1, metavar="N")
     add("-t", "--max-tokens", type=at_least(1), metavar="N", help="of a reply")
     add(
@@ -104,6 +125,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add("-s", "--save-results", action="store_true", help="save each rollout, and resume")
     add("-o", "--output-dir", type=Path, metavar="DIR", help="save in this folder")
     add("--embedding-baseline", action="store_true", help="also fit all-MiniLM-L6-v2, a download")
+    add("--report_to", "--report-to", choices=["wandb", "none"], help="log it as a W&B run")
+    add("--project", default="guessgym", help="of W&B, unless WANDB_PROJECT is set")
     options.add_device(parser)
     options.add_api(parser, concurrency=16)
     options.add_json(parser)
@@ -113,15 +136,18 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 def _held_out(args: argparse.Namespace) -> tuple[Game, list[Case]]:
     """An adapter is evaluated on its own run's split: another could hold its train rows."""
     folder = RunFolder.holding(args.model)
-    if not folder and not args.task:
-        raise InputError("Name an environment. Only a run folder knows its own.")
-    if not folder or (args.task and not record.is_own_env(folder.read_run(), args.task)):
+    if not folder and not args.task and not args.dataset:
+        raise InputError("Name an environment or a --dataset. Only a run folder knows its own.")
+    name = args.task or (args.dataset and JOB)
+    if not folder or (name and not record.is_own_env(folder.read_run(), name)):
         game = options.game(args)
         return game, game.held_out(args.num_examples)
     run, arguments = folder.read_run(), options.env_arguments(args)
+    if options.job_arguments(args) and run["env_id"] != JOB:
+        raise InputError(f"{folder.path} is no run on a --dataset, so it takes no job's flags.")
     game = record.reopen(run, args.task, *arguments)
     game.max_turns = args.max_turns or game.max_turns
-    if game.data_hash() == run["data_hash"] or not game.has_examples:
+    if game.data_hash() == run["data_hash"] or not game.has_examples or args.eval_dataset:
         return game, game.held_out(args.num_examples)
     if any(run["task_arguments"].get(name) != value for name, value in arguments[0].items()):
         warn("The data or its split is not the run's own, so eval may hold rows it was trained on.")
@@ -131,8 +157,10 @@ def _held_out(args: argparse.Namespace) -> tuple[Game, list[Case]]:
 
 def _describe(game: Game) -> dict[str, Any]:
     """What a saved evaluation must share with this one to be continued."""
-    arguments = game.task.config.model_dump(mode="json") if game.task else dict(game.arguments)
+    arguments = game.resolved_arguments() if game.task else dict(game.arguments)
     settings = {"task_arguments": arguments, "data_hash": game.data_hash()}
+    if game.files:
+        settings["files"] = [file_hash(file) for file in game.files]
     if game.source:
         settings["source_hash"] = game.source_hash()
     return settings if game.max_turns == MAX_TURNS else {**settings, "max_turns": game.max_turns}
@@ -160,5 +188,8 @@ def _print(report: dict[str, Any]) -> None:
             [c["answer"][:40], c["guess"][:40] or "(no answer)", c["count"]] for c in confusions
         ]
         print_table("Commonest confusions", ["answer", "guess", "times"], rows)
+    if usage := report["usage"]:
+        counts = (f"{count:,} {name.replace('_', ' ')}" for name, count in usage.items())
+        say(f"This command used {' and '.join(counts)}.")
     if "saved_to" in report:
         say(f"Saved in {report['saved_to']}")

@@ -5,7 +5,9 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from guessgym.errors import InputError
 from guessgym.game import Game
+from guessgym.jobs.game import JOB
 from guessgym.loader import open_game
 from guessgym.registry import parse_task_arguments
 
@@ -25,23 +27,37 @@ def at_least(least: float, kind: type = int) -> Callable[[str], Any]:
     return number
 
 
-def add_env(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
+def add_env(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("task", nargs=nargs, metavar="ENV", help="an id from `guessgym list`, or file.py:Name")
+    add("task", nargs="?", metavar="ENV", help="an id from `guessgym list`, or file.py:Name")
     add("-a", "--env-args", "--env_args", metavar="JSON", help="the environment's arguments")
     add("--eval-env-args", "--eval_env_args", metavar="JSON", help="those that differ for eval")
     add("--max-turns", "--max_turns", type=at_least(1), metavar="N", help="of an episode (16)")
+    job = parser.add_argument_group("a job, in place of ENV").add_argument
+    job("--dataset", metavar="FILE", help="a table of prompts, or a hub id")
+    job("--eval-dataset", "--eval_dataset", metavar="FILE", help="by default a fifth is held out")
+    job("--prompt-column", "--prompt_column", metavar="NAME", help="by default prompt, or question")
+    job("--reward", metavar="FILE.py:NAME,...", help="functions in TRL's form")
+    job("--reward-weights", "--reward_weights", type=float, nargs="+", metavar="W")
+    job("--tools", metavar="FILE.py:NAME,...", help="functions for the model to call")
 
 
 def env_arguments(args: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     return (
-        parse_task_arguments(args.env_args, "--env-args"),
+        parse_task_arguments(args.env_args, "--env-args") | job_arguments(args),
         parse_task_arguments(args.eval_env_args, "--eval-env-args"),
     )
 
 
+def job_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    names = ("dataset", "eval_dataset", "prompt_column", "reward", "reward_weights", "tools")
+    return {name: getattr(args, name) for name in names if getattr(args, name)}
+
+
 def game(args: argparse.Namespace) -> Game:
-    opened = open_game(args.task, *env_arguments(args))
+    if bool(args.task) == bool(args.dataset) or (args.task and job_arguments(args)):
+        raise InputError("Name either an environment, or a job by its --dataset and --reward.")
+    opened = open_game(args.task or JOB, *env_arguments(args))
     opened.max_turns = args.max_turns or opened.max_turns
     return opened
 

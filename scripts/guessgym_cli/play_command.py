@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 from functools import partial
 
-from guessgym.episode import Episode, play, replying
+from guessgym.episode import Episode, Reply, play, replying
 from guessgym.errors import InputError
 from guessgym.game import Case, Game
 from guessgym.rollouts import record
@@ -29,6 +29,9 @@ def run(argv: Sequence[str]) -> None:
         [episode] = play(game, [Case(args.split, position)], person)
         if not episode.ended:
             break
+        if episode.unscored:
+            say("No reward applies to this one.")
+            continue
         played.append(rollout := record(game, episode))
         if isinstance(episode.last_observation, str) and episode.last_observation:
             say(episode.last_observation)
@@ -40,10 +43,14 @@ def run(argv: Sequence[str]) -> None:
     say(f"\nYou scored {solved:.3g} of {len(played)}, for a reward of {earned:.2f}.")
 
 
-def _ask(game: Game, title: str, episode: Episode) -> str | None:
-    shown = episode.messages[-1:] if episode.turns else episode.messages
+def _ask(game: Game, title: str, episode: Episode) -> str | Reply | None:
+    own = [n for n, message in enumerate(episode.messages) if message["role"] == "assistant"]
+    shown = episode.messages[own[-1] + 1 :] if episode.turns and own else episode.messages
     if not episode.turns:
         say(f"\n{title} (level: {episode.level})")
+        for function in (tool["function"] for tool in episode.tools):
+            names = ", ".join(function["parameters"].get("properties", ()))
+            say(f"You can call {function['name']}({names}): {function['description']}")
     say("\n\n".join(text_of(message["content"]) for message in shown))
     try:
         return game.typed(input("> "))

@@ -1,4 +1,4 @@
-"""Write one self-contained HTML page that overlays training runs."""
+"""Write one self-contained HTML page that overlays training runs and saved evaluations."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,9 @@ from guessgym_train.runs.folder import RunFolder
 
 def run(argv: Sequence[str]) -> None:
     parser = options.new_parser("report", __doc__)
-    parser.add_argument("runs", nargs="+", type=RunFolder, metavar="RUN")
+    parser.add_argument(
+        "runs", nargs="+", type=RunFolder, metavar="RUN", help="or a saved evaluation"
+    )
     parser.add_argument("-o", "--out", type=Path, default=Path("report.html"), metavar="FILE")
     args = parser.parse_args(argv)
     write_report(args.runs, args.out)

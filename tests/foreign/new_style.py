@@ -48,7 +48,38 @@ class Judged(SayTask):
         return 0.0
 
 
-KINDS = {"tools": BoxedTask, "metric": RunsInMetric, "finalize": RunsInFinalize, "judge": Judged}
+class Memory(vf.State):
+    asked: int = 0
+
+
+class Numbers(vf.Toolset[vf.ToolsetConfig, Memory]):
+    TOOL_PREFIX = None
+
+    @vf.tool
+    def double(self, number: int) -> int:
+        """Doubles."""
+        self.state.asked += 1
+        return 2 * number
+
+
+class CallingTask(vf.Task[SayData, Memory]):
+    @classmethod
+    def toolsets(cls, config):
+        return [Numbers(vf.ToolsetConfig())]
+
+    @vf.reward
+    async def said_it(self, trace: vf.Trace) -> float:
+        doubled = str(2 * int(self.data.answer))
+        return float(trace.state.asked == 1 and trace.assistant_messages[-1].content == doubled)
+
+
+KINDS = {
+    "tools": CallingTask,
+    "boxed": BoxedTask,
+    "metric": RunsInMetric,
+    "finalize": RunsInFinalize,
+    "judge": Judged,
+}
 
 
 class SayConfig(vf.TasksetConfig):

@@ -18,9 +18,15 @@ def load_environment(kind="single", judge_url=""):
             raise ZeroDivisionError("the reward broke")
         return float(completion[-1]["content"] == answer)
 
-    def calculator(sum: str) -> str:
-        """Adds."""
-        return sum
+    def double(number: int) -> int:
+        """Doubles."""
+        return 2 * number
+
+    def doubled(completion, answer, **_):
+        return float(completion[-1]["content"] == str(2 * int(answer)))
+
+    def together(completions, **_) -> list[float]:
+        return [0.0] * len(completions)
 
     rows = Dataset.from_list([{"question": f"Say {n}", "answer": str(n)} for n in range(20)])
     parts = {"dataset": rows, "rubric": vf.Rubric(funcs=[said_it]), "system_prompt": "Obey."}
@@ -33,5 +39,7 @@ def load_environment(kind="single", judge_url=""):
         parts["rubric"] = vf.JudgeRubric(judge_client=client, judge_model="judge")
         parts["rubric"].add_reward_func(judged)
     if kind == "tools":
-        return vf.ToolEnv(tools=[calculator], **parts)
+        return vf.ToolEnv(tools=[double], **parts | {"rubric": vf.Rubric(funcs=[doubled])})
+    if kind == "boxed":
+        parts["rubric"] = vf.Rubric(funcs=[together])
     return Twice(max_turns=2, **parts) if kind == "multi" else vf.SingleTurnEnv(**parts)

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from guessgym_train.config import TrainConfig
     from guessgym_train.grpo.trainer import GRPOTrainer
+    from guessgym_train.predict.agent import Agent
     from guessgym_train.predict.guesser import Guesser
     from guessgym_train.recipe.pipeline import train
 
-__all__ = ["GRPOTrainer", "Guesser", "TrainConfig", "train"]
+__all__ = ["Agent", "GRPOTrainer", "Guesser", "TrainConfig", "train"]
 
 _MODULES = {
+    "Agent": "predict.agent",
     "Guesser": "predict.guesser",
     "GRPOTrainer": "grpo.trainer",
     "TrainConfig": "config",

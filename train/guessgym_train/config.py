@@ -11,6 +11,7 @@ from trl import GRPOConfig
 
 from guessgym.errors import InputError, unknown
 from guessgym.game import MAX_TURNS
+from guessgym.jobs.game import JOB
 from guessgym.registry import find_task, parse_task_arguments, task_class
 from guessgym_train.models.hardware import best_dtype, checked_device
 
@@ -21,6 +22,7 @@ _ONE_OF = {
     "importance_sampling_level": ("token", "sequence"),
     "multi_objective_aggregation": ("sum_then_normalize", "normalize_then_sum"),
 }
+JOB_SETTINGS = ("eval_dataset", "reward", "tools", "prompt_column")  # beside `dataset`
 _WITHOUT_LABELS: dict[Field[Any], Any] = {}
 _LEAST: dict[Field[Any], float | None] = {}
 
@@ -50,6 +52,12 @@ class TrainConfig(GRPOConfig):
     env_id: str = _setting("CzechBeer-v0", "An id, or file.py:Name.", aliases=["--env"])
     env_args: str | None = _setting(None, "The task's arguments, as JSON.")
     eval_env_args: str | None = _setting(None, "Arguments that differ in evaluation, as JSON.")
+    dataset: str | None = _setting(None, "A table of prompts or a hub id, in place of --env.")
+    eval_dataset: str | None = _setting(None, "By default a fifth of --dataset is held out.")
+    prompt_column: str | None = _setting(None, "By default prompt, or question.")
+    reward: str | None = _setting(None, "Functions in TRL's form, as file.py:name,...")
+    tools: str | None = _setting(None, "Functions for the model to call, as file.py:name,...")
+    demos: str | None = _setting(None, "Worked examples: chats, a table or a saved evaluation.")
     max_turns: int = _setting(MAX_TURNS, "Turns after which an episode is ended.", least=1)
     seeds: str | None = _setting(None, "Run once for each, as in 1,2,3, and report the spread.")
     max_eval_examples: int = _setting(300, "Cap on each evaluation; -1 for all.", plain=200)
@@ -71,6 +79,7 @@ class TrainConfig(GRPOConfig):
     lora_layers: int = _setting(10, "Top layers that are adapted; 0 for all.", plain=0, least=0)
 
     format_warmup_steps: int = _setting(20, "Steps that teach the format.", plain=12, least=0)
+    demo_steps: int | None = _setting(None, "By default they follow from the demos.", least=0)
     supervised_steps: int = _setting(0, "Steps on true labels before GRPO.", least=0)
     max_steps: int = _setting(240, "GRPO steps; -1 to go by num_train_epochs.", plain=150)
     prompts_per_step: int = _setting(20, "Unless a batch size is given.", plain=8, least=1)
@@ -81,6 +90,9 @@ class TrainConfig(GRPOConfig):
     balance_batches: bool = _setting(True, "Take prompts from each label in turn.", plain=False)
     curriculum: bool = _setting(False, "Draw more prompts from the levels that are being learned.")
     word_dropout: float = _setting(0.0, "Share of a train text's words to leave out.", least=0)
+    distractors: float = _setting(
+        0.0, "Share of train texts that get a sentence of another.", least=0
+    )
     objective: str | None = _setting(None, "likelihood, or advantage; see docs/training.md.")
     annealing: float = _setting(0.0, "Share of the run in which likelihoods sharpen.", least=0)
     sample_candidates: bool = _setting(True, "Sample only the task's candidates.", plain=False)
@@ -114,7 +126,7 @@ class TrainConfig(GRPOConfig):
         return config
 
     def __post_init__(self) -> None:
-        task = task_class(self.env_id) if find_task(self.env_id) else None
+        task = task_class(self.env_id) if find_task(self.env_id) and not self.dataset else None
         plain = {setting.name: value for setting, value in _WITHOUT_LABELS.items()}
         for name, value in (task.training_settings if task else plain).items():
             if name not in self._given:
@@ -174,6 +186,12 @@ class TrainConfig(GRPOConfig):
                 raise unknown(f"--{name}", str(value), known)
         if self.use_liger_kernel and not is_liger_kernel_available():  # else it fails at step 1
             raise InputError("--use_liger_kernel needs the package liger-kernel.")
+        if self.dataset and self._given.get("env_id", JOB) != JOB:
+            raise InputError("Give --env or --dataset, not both.")
+        for name in (n for n in JOB_SETTINGS if getattr(self, n) and not self.dataset):
+            raise InputError(f"--{name} needs --dataset, a table of prompts.")
+        if self.demo_steps and not self.demos:
+            raise InputError("--demo_steps needs --demos.")
         if self.word_dropout >= 1:
             raise InputError("--word_dropout must be below 1.")
         if self.temperature <= 0:

@@ -18,6 +18,7 @@ NAMES_A_LABEL = "names_a_label"
 
 class TaskGame(Game):
     task: Task[Any]
+    hides_reasoning = False  # a task may pay for it
 
     def __init__(self, task: Task[Any], wrapped: Env | None = None) -> None:
         user: list[Env | None] = [None]
@@ -53,6 +54,9 @@ class TaskGame(Game):
 
     def data_hash(self) -> str:
         return self.task.data_hash()
+
+    def resolved_arguments(self) -> dict[str, Any]:
+        return dict(self.task.config.model_dump(mode="json"))
 
     def gold_reply(self, example: Example) -> str:
         return self.task.gold_reply(example)

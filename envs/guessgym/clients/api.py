@@ -1,15 +1,19 @@
 """The client for OpenAI-compatible services, shared by evaluation and dataset building."""
 
 import asyncio
+import json
 import os
 import random
-from collections.abc import Awaitable, Callable, Iterable
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 from urllib.parse import SplitResult, urlsplit
 
 import httpx
 import openai
 
+from guessgym.calls import broken_call, calls_of, for_request, tool_call
 from guessgym.clients.error_replies import ErrorReply
 from guessgym.errors import InputError, warn
 
@@ -21,7 +25,13 @@ _KEY_VARIABLES = {"api.openai.com": "OPENAI_API_KEY", "openrouter.ai": "OPENROUT
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _LONGEST_WAIT = 300
 _OTHER_TOKEN_LIMIT = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_TOKENS = ("prompt_tokens", "completion_tokens")
 _THOUGHTS = ("thinking", "reasoning")  # types of content parts
+# Servers that answer a model's broken call with an error: transformers, llama.cpp, Ollama and Groq.
+_UNPARSED_CALL = re.compile(
+    "python-call-list|could not parse region|Failed to parse (input|tool)"
+    "|parsing tool call|tool_use_failed"
+)
 _UNANSWERED_CALLS = 8  # after this many, a server that has never answered is taken to be down
 
 
@@ -48,6 +58,7 @@ class Completion(NamedTuple):
     reasoning: str = ""
     cut_off: bool = False
     refused: bool = False  # by the model or a content filter; there is then no content
+    calling: dict[str, Any] | None = None  # the message's other fields, if it has tool calls
 
 
 class Chat(Protocol):
@@ -93,17 +104,26 @@ class ApiChat:
         self._takes_temperature = True
         self._timeout, self._retries = timeout, retries
         self._answered, self._unanswered = False, 0
+        self.usage: Counter[str] = Counter()  # tokens, also of replies that were of no use
         self._client = openai.AsyncOpenAI(
             api_key=self._key or "EMPTY", base_url=base_url, timeout=timeout, max_retries=0
         )
 
     async def complete(
-        self, messages: list[Any], max_tokens: int | None, temperature: float | None
+        self,
+        messages: list[Any],
+        max_tokens: int | None,
+        temperature: float | None,
+        tools: Sequence[Any] = (),
     ) -> Completion:
-        attempt = 0
+        attempt, chat = (
+            0,
+            {"messages": list(map(for_request, messages))}
+            | ({"tools": list(tools)} if tools else {}),
+        )
         while True:
             try:
-                return await self._call_as_accepted(messages, max_tokens, temperature)
+                return await self._call_as_accepted(chat, max_tokens, temperature)
             except CallError as error:
                 if error.wait is not None and error.wait > _LONGEST_WAIT:
                     raise ServiceError(f"Asked to wait {error.wait:.0f} s: {error}") from None
@@ -120,7 +140,7 @@ class ApiChat:
         await self._client.close()
 
     async def _call_as_accepted(
-        self, messages: list[Any], max_tokens: int | None, temperature: float | None
+        self, chat: dict[str, Any], max_tokens: int | None, temperature: float | None
     ) -> Completion:
         """Reasoning models take no temperature, and their token limit under another name."""
         refused = set()
@@ -131,7 +151,7 @@ class ApiChat:
             }
             request = {name: value for name, value in options.items() if value is not None}
             try:
-                return await self._call({"model": self.model, "messages": messages, **request})
+                return await self._call({"model": self.model, **chat, **request})
             except _ParameterRefused as error:
                 if error.parameter in refused:
                     raise
@@ -158,13 +178,17 @@ class ApiChat:
         self._answered = True
         try:
             body = response.http_response.json()
+            used = body.get("usage") or {}
+            self.usage.update(
+                {name: used[name] for name in _TOKENS if isinstance(used.get(name), int)}
+            )
             if not (problem := body.get("error") or body["choices"][0].get("error")):
-                return self._read(body["choices"][0])
+                return self._read(body["choices"][0], len(request["messages"]))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise CallError(f"not a chat completion: {self._safe(response.text)}") from None
         return self._refusal_or_raise(ErrorReply.of(problem, response.headers), request)
 
-    def _read(self, choice: Any) -> Completion:
+    def _read(self, choice: Any, place: int) -> Completion:
         message, finish = choice["message"], choice.get("finish_reason")
         parts = message.get("content") or []
         if isinstance(parts, str):
@@ -174,6 +198,22 @@ class ApiChat:
         reasoning = message.get("reasoning_content") or message.get("reasoning") or thoughts
         if finish == "content_filter" or any(part.get("refusal") for part in (message, *parts)):
             return Completion("", self._hidden(reasoning), refused=True)
+        if (calls := calls_of(message)) and finish != "error":
+            for number, call in enumerate(calls):
+                function, cut = call["function"], finish == "length" and call is calls[-1]
+                name, given = function.get("name"), function.get("arguments")
+                own = (
+                    broken_call(place, number, given, name)
+                    if cut
+                    else tool_call(place, number, name, given)
+                )
+                call |= own | {"id": call.get("id") or own["id"]}
+            # Some services need their own fields back, such as a signature of the reasoning.
+            fields = {name: value for name, value in message.items() if value and name != "content"}
+            calling = json.loads(self._hidden(json.dumps(fields)))
+            return Completion(
+                self._hidden(content), self._hidden(reasoning), finish == "length", calling=calling
+            )
         # A model that spent its tokens on reasoning has answered, though badly.
         if finish == "error" or not (content.strip() or reasoning.strip() or finish == "length"):
             raise CallError(f"an empty or broken reply (finish_reason {self._safe(finish)})")
@@ -182,6 +222,12 @@ class ApiChat:
     def _refusal_or_raise(self, reply: ErrorReply, request: dict[str, Any]) -> Completion:
         if "content_filter" in reply.codes:
             return Completion("", refused=True)
+        if "tools" in request and _UNPARSED_CALL.search(
+            said := " ".join(map(self._safe, reply.details))
+        ):
+            return Completion(
+                "", calling={"tool_calls": [broken_call(len(request["messages"]), 0, said)]}
+            )
         raise self._failure(reply, request) from None
 
     def _failure(self, reply: ErrorReply, request: dict[str, Any]) -> Exception:

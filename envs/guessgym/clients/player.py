@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from guessgym.clients.api import CallError, Chat, run_concurrently
+from guessgym.clients.api import ApiChat, CallError, run_concurrently
 from guessgym.episode import Answer, Episode, Reply
 from guessgym.replies import with_reasoning
 
@@ -12,21 +12,27 @@ class ApiPlayer:
     """An episode whose call fails is given up, and counted in `failures`."""
 
     def __init__(
-        self, connect: Callable[[], Chat], max_tokens: int | None, temperature: float | None
+        self, connect: Callable[[], ApiChat], max_tokens: int | None, temperature: float | None
     ) -> None:
         self._connect, self._options = connect, (max_tokens, temperature)
         self.failures: Counter[str] = Counter()
+        self.usage: Counter[str] = Counter()
 
     def __call__(self, episodes: Sequence[Episode], answer: Answer) -> None:
         chat = self._connect()  # a client lives as long as one event loop
 
         async def ask(episode: Episode) -> None:
             try:
-                said = await chat.complete(episode.messages, *self._options)
+                said = await chat.complete(episode.messages, *self._options, episode.tools)
             except CallError as error:
                 self.failures[str(error)] += 1
                 return
             text = with_reasoning(said.content, said.reasoning)
-            answer(episode, Reply(text, said.cut_off, said.refused))
+            calling = said.calling if episode.tools else None
+            message = {**(calling or {}), "role": "assistant", "content": said.content}
+            answer(episode, Reply(text, said.cut_off, said.refused, message=message))
 
-        run_concurrently(chat, episodes, ask)
+        try:
+            run_concurrently(chat, episodes, ask)
+        finally:
+            self.usage.update(chat.usage)

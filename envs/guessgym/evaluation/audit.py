@@ -55,6 +55,11 @@ def data_findings(game: Game, most_rows: int | None = None) -> Iterator[Finding]
         if not game.size(split):
             yield Finding("empty", True, f"The {split} split is empty")
     if not (task := game.task):
+        if game.has_examples:  # a job's prompts often differ in one word, and are meant to
+            train, held_out = (
+                [game.example(s, n) for n in range(game.size(s))[:most_rows]] for s in SPLITS
+            )
+            yield from _overlap(train, held_out, fatal=False) if train and held_out else ()
         return
     train, held_out = (task.examples(split)[:most_rows] for split in SPLITS)
     if not game.labelled:
@@ -85,15 +90,17 @@ def _gold_earns_maximum(task: Task[Any], example: Example) -> bool:
     return success == 1 and score.reward > task.max_reward(example) - 1e-9
 
 
-def _overlap(train: list[Example], held_out: list[Example]) -> Iterator[Finding]:
+def _overlap(
+    train: list[Example], held_out: list[Example], fatal: bool = True
+) -> Iterator[Finding]:
     in_train = {example.text: example for example in train}
     if copies := [
         f"{_name(e)} = {_name(in_train[e.text])}" for e in held_out if e.text in in_train
     ]:
-        yield Finding("duplicate", True, f"{len(copies)} eval texts are also in train", copies)
+        yield Finding("duplicate", fatal, f"{len(copies)} eval texts are also in train", copies)
     others = [example for example in held_out[:_EVAL_SAMPLE] if example.text not in in_train]
     if near := [f"{_name(a)} ~ {_name(b)}" for a, b in near_duplicates(train, others)]:
-        defect = len(near) >= _NEAR_DUPLICATE_SHARE * len(others)
+        defect = fatal and len(near) >= _NEAR_DUPLICATE_SHARE * len(others)
         message = f"{len(near)} of {len(others)} eval texts nearly copy one in train"
         yield Finding("near_duplicate", defect, message, near)
 
@@ -132,6 +139,8 @@ def _policy_scores(game: Game, cases: list[Case]) -> dict[str, dict[str, float]]
         return max(map(score, policies), key=lambda scores: scores["reward"])
 
     scores = {"empty": score(lambda _: "")}
+    if game.labelled and not game.task:
+        scores = {"gold": score(game.gold_reply), **scores}
     if task := game.task:
         rng, held_out = random.Random(0), task.examples("eval")[: len(cases)]
         scores["format only"] = score(lambda _: task.reply("no idea"))
@@ -154,7 +163,7 @@ def _always(reply: str, example: Example) -> str:
 def _policy_findings(
     game: Game, cases: list[Case], policies: dict[str, dict[str, float]]
 ) -> Iterator[Finding]:
-    success = {name: scores[game.success_metric] for name, scores in policies.items()}
+    success = {name: scores[game.success_metric] for name, scores in policies.items() if scores}
     honest = max(success.get("best constant", 0), success.get("chance", 0)) + 0.1
     for name, allowed in (("empty", 0.0), ("format only", 0.0), ("list everything", honest)):
         if success.get(name, 0) > allowed:

@@ -11,7 +11,7 @@ from guessgym.errors import InputError
 from guessgym.files import Journal, read_versioned, write_json
 from guessgym.rollouts import Rollout
 
-FORMAT_VERSION = 2  # version 1 lacks only fields of a rollout that have defaults
+FORMAT_VERSION = 3  # earlier ones lack only fields of a rollout that have defaults
 
 
 def default_folder(settings: dict[str, Any]) -> Path:
@@ -20,7 +20,10 @@ def default_folder(settings: dict[str, Any]) -> Path:
     name = re.sub(
         r"[^\w.-]+", "-", f"{Path(settings['task']).name}--{Path(settings['model']).name}"
     )
-    return Path("outputs", "evals", f"{name}--{digest}")
+    folder = Path("outputs", "evals", f"{name}--{digest}")
+    # The digest is another if the task has gained an argument since.
+    begun = sorted(folder.parent.glob(f"{name}--*/evaluation.json"))
+    return next((f.parent for f in begun if not SavedEvaluation(f).differences(settings)), folder)
 
 
 def _same(stored: Any, given: Any) -> bool:
@@ -44,12 +47,16 @@ class SavedEvaluation:
             record = {"format_version": FORMAT_VERSION, "settings": settings}
             write_json(folder / "evaluation.json", record)
         saved = cls(folder)
-        if changed := [n for n in settings if not _same(saved.settings.get(n), settings[n])]:
+        if changed := saved.differences(settings):
             raise InputError(
                 f"{folder} holds an evaluation with another {', '.join(changed)}. "
                 "Choose another --output-dir."
             )
         return saved
+
+    def differences(self, settings: dict[str, Any]) -> list[str]:
+        names = dict.fromkeys([*settings, *self.settings])
+        return [name for name in names if not _same(self.settings.get(name), settings.get(name))]
 
     def rollouts(self) -> list[Rollout]:
         try:

@@ -85,6 +85,15 @@ def by_level(rollouts: Sequence[Rollout]) -> dict[str, list[Rollout]]:
     return {group[0].level: group for group in levels}
 
 
+def curve_point(split: str, rollouts: Sequence[Rollout]) -> dict[str, float]:
+    point = {f"{split}/{name}": value for name, value in means(rollouts).items()}
+    for level, group in by_level(rollouts).items():
+        if level != "all":
+            point |= {f"{split}_by_level/{n}/{level}": v for n, v in means(group).items()}
+    point[f"{split}/distinct_answers"] = len({rollout.guess for rollout in rollouts} - {""})
+    return point
+
+
 def estimates(rollouts: Sequence[Rollout]) -> dict[str, Estimate]:
     result = {}
     for name in metric_names(rollouts):

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import gradio
 
-from guessgym.episode import Episode, play, replying
+from guessgym.calls import shown
+from guessgym.episode import Episode, Reply, play, replying
 from guessgym.game import Game
 from guessgym.rollouts import record, transcript
 from guessgym_train.predict.local import load_policy
@@ -22,19 +23,21 @@ def add_game(run: str, folder: RunFolder, device: str | None) -> None:
     max_tokens = settings.get("max_completion_length") or _USUAL_REPLY_TOKENS
     model, cases = load_policy(run, game, device).player(max_tokens), game.held_out(-1)
 
-    def after(number: int, replies: Sequence[str]) -> str:
+    def after(number: int, replies: Sequence[str | Reply]) -> str:
         """An episode is its case and its replies, so nothing else is kept between requests."""
         remaining = iter(replies)
         [episode] = play(game, [cases[number - 1]], replying(lambda _: next(remaining, None)))
         return _shown(game, episode)
 
-    def watch(number: int) -> Iterator[tuple[str, list[str]]]:
-        replies = [turn.reply.text for turn in play(game, [cases[number - 1]], model)[0].turns]
+    def watch(number: int) -> Iterator[tuple[str, list[str | Reply]]]:
+        replies = [turn.reply for turn in play(game, [cases[number - 1]], model)[0].turns]
         for count in range(len(replies) + 1):
             yield after(number, replies[:count]), []
             time.sleep(_SECONDS_A_TURN)
 
-    def reply(number: int, replies: list[str], typed: str) -> tuple[str, list[str], str]:
+    def reply(
+        number: int, replies: list[str | Reply], typed: str
+    ) -> tuple[str, list[str | Reply], str]:
         replies = [*replies, game.typed(typed)]
         return after(number, replies), replies, ""
 
@@ -53,7 +56,7 @@ def add_game(run: str, folder: RunFolder, device: str | None) -> None:
 
 def _shown(game: Game, episode: Episode) -> str:
     said = transcript(episode)
-    lines = [f"{'> ' if turn['role'] == 'assistant' else ''}{turn['content']}" for turn in said]
+    lines = [f"{'> ' if turn['role'] == 'assistant' else ''}{shown(turn)}" for turn in said]
     if episode.ended:
         rollout = record(game, episode)
         verdict = "Solved" if rollout.metrics[game.success_metric] == 1 else "Not solved"

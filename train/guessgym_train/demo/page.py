@@ -6,8 +6,10 @@ from pathlib import Path
 import gradio
 
 from guessgym.errors import InputError
+from guessgym.jobs.game import JOB
 from guessgym.terminal import say
 from guessgym_train.demo.games import add_game
+from guessgym_train.demo.jobs import add_asking
 from guessgym_train.demo.labels import add_labelling
 from guessgym_train.predict.guesser import labelled_card
 from guessgym_train.runs.card import Card
@@ -19,7 +21,9 @@ def serve(run: str, port: int | None, device: str | None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         with gradio.Blocks(title="guessgym", analytics_enabled=False) as page:
             gradio.HTML("<h1>guessgym</h1>")
-            if folder and card and not (card.candidates and card.prompt):
+            if folder and card and card.env_id == JOB:
+                add_asking(run, folder, device)
+            elif folder and card and not (card.candidates and card.prompt):
                 add_game(run, folder, device)
             else:
                 add_labelling(run, labelled_card(run), device, Path(scratch))

@@ -60,7 +60,7 @@ class SampleTrainer(EngineTrainer):
             name for name in args.report_to or () if name != "wandb"
         ]  # that is logged by us
         vars(args := copy.copy(args)).update(
-            {"report_to": trackers, "model_init_kwargs": None, **changes}
+            {"report_to": trackers, "model_init_kwargs": None, "reward_weights": None, **changes}
         )
         self._engine, self.source = engine, source
         self.saving: Callable[[], AbstractContextManager[None]] = nullcontext

@@ -1,20 +1,28 @@
 """Between chats and token ids."""
 
+import json
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from jinja2 import TemplateError
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
+from guessgym.calls import Message, calls_of, read_chat, tool_call, with_objects
 from guessgym.errors import InputError
+from guessgym.replies import split_reasoning
 from guessgym.task import Messages
-from guessgym_train.engine.base import Tokens
+from guessgym_train.engine.base import Pair, Tokens
+from guessgym_train.engine.plain import until_stop
+from guessgym_train.models.tool_format import ToolFormat
 
-Chat = list[tuple[str, Any]]  # roles, each with a text or with parts of a kind and a value
+# Roles, each with a text or with parts of a kind and a value, and then any other fields as JSON.
+Chat = list[tuple[Any, ...]]
 
 _SEAM = "\U0010fffe"  # a noncharacter: text is encoded in pieces where it stands
 _TAG = re.compile(r"</?([\w.:-]+)>")
@@ -32,8 +40,26 @@ class ChatCodec:
         self._prompt = lru_cache(_CACHED_PROMPTS)(self._encode_chat)
         self._opens_reasoning = self._render([("user", "?")]).rstrip().endswith("<think>")
 
-    def prompt(self, messages: Messages) -> Tokens:
-        return self._prompt(tuple((m["role"], _frozen(m["content"])) for m in messages))
+    def prompt(self, messages: Messages, tools: Sequence[Any] = ()) -> Tokens:
+        return self._prompt(tuple(map(_frozen, messages)), json.dumps(tools) if tools else "")
+
+    def turn(self, messages: Messages, tools: Sequence[Any] = ()) -> Pair:
+        """The last message as a reply to those before it."""
+        *before, last = messages
+        if not calls_of(last):
+            return self.prompt(before, tools), self.reply(last["content"])
+        chat, listed = self.accepted(list(map(_frozen, messages))), json.dumps(tools)
+        whole = self._render(chat, listed, prompting=False)
+        shared = os.path.commonprefix([self._render(chat[:-1], listed), whole])  # noqa: RUF071
+        reply = until_stop(self._encode(whole[len(shared) :]), list(self.stop_tokens(None)))
+        return self.prompt(before, tools), reply
+
+    def calling(self, reply: Sequence[int], place: int, cut_off: bool) -> Message | None:
+        """The reply as the message at `place`, if it has calls. Control tokens may mark them."""
+        text = split_reasoning("<think>" * self._opens_reasoning + self.tokenizer.decode(reply))[0]
+        beside, calls = self._tool_format.read(text, place, cut_off)
+        content = self._control_text.sub("", beside).strip()
+        return {"role": "assistant", "content": content, "tool_calls": calls} if calls else None
 
     def reply(self, text: str) -> Tokens:
         return (*self.opening(text), self.tokenizer.eos_token_id)
@@ -73,16 +99,52 @@ class ChatCodec:
             return bool(self._render([("system", "?"), ("user", "?")]))
         return False
 
-    def _encode_chat(self, chat: tuple[tuple[str, Any], ...]) -> Tokens:
-        parts = [part for _, content in chat if not isinstance(content, str) for part in content]
-        tokens = self._encode(self._render(self.accepted(list(chat))))
+    @cached_property
+    def _tool_format(self) -> ToolFormat:
+        if not isinstance(self._content("?"), str):
+            raise InputError("A model that sees cannot call tools here. Use a text model.")
+        stops = [self.tokenizer.decode([token]) for token in sorted(self.stop_tokens(None))]
+        return ToolFormat(self.tokenizer, self._takes_system, stops)
+
+    @cached_property
+    def _takes_several_calls(self) -> bool:
+        """Llama 3.2's template takes one in a message."""
+        calls = [tool_call(1, number, "f", {}) for number in range(2)]
+        said = with_objects({"role": "assistant", "content": "", "tool_calls": calls})
+        with suppress(InputError):
+            return bool(self._applied([{"role": "user", "content": "?"}, said], False))
+        return False
+
+    def _encode_chat(self, chat: tuple[tuple[Any, ...], ...], tools: str) -> Tokens:
+        parts = [
+            part for _, content, *_ in chat if not isinstance(content, str) for part in content
+        ]
+        tokens = self._encode(self._render(self.accepted(list(chat)), tools))
         return self._with_photos(tokens, [value for kind, value in parts if kind != "text"])
 
-    def _render(self, chat: Chat) -> str:
-        messages = [{"role": role, "content": self._content(content)} for role, content in chat]
+    def _render(self, chat: Chat, tools: str = "", prompting: bool = True) -> str:
+        messages = [
+            with_objects(
+                {
+                    "role": role,
+                    "content": self._content(content),
+                    **json.loads(self._escaped(*more or ["{}"])),
+                }
+            )
+            for role, content, *more in chat
+        ]
+        if (
+            (tools or any(map(calls_of, messages)))
+            and self._tool_format
+            and not self._takes_several_calls
+        ):
+            messages = _one_call_each(messages)
+        return self._applied(messages, prompting, **({"tools": json.loads(tools)} if tools else {}))
+
+    def _applied(self, messages: Messages, prompting: bool, **tools: Any) -> str:
         try:
             text: str = self.tokenizer.apply_chat_template(
-                messages, add_generation_prompt=True, tokenize=False, **self._options
+                messages, add_generation_prompt=prompting, tokenize=False, **self._options | tools
             )
         except TemplateError as error:
             raise InputError(f"The model's chat template refuses this chat: {error}") from None
@@ -106,10 +168,27 @@ class ChatCodec:
         return tuple(t for p in pieces for t in encode(p, add_special_tokens=False, verbose=False))
 
 
-def _frozen(content: Any) -> Any:
-    if isinstance(content, str):
-        return content
-    return tuple((p["type"], p["text"] if "text" in p else p["image_url"]["url"]) for p in content)
+def _frozen(message: Message) -> tuple[Any, ...]:
+    if not isinstance(content := message["content"] or "", str):
+        content = tuple(
+            (p["type"], p["text"] if "text" in p else p["image_url"]["url"]) for p in content
+        )
+    more: Message = {name: message[name] for name in ("tool_call_id", "name") if name in message}
+    if calls := calls_of(message):  # an env may have written them as people do
+        more["tool_calls"] = calls_of(
+            read_chat([{"role": "assistant", "tool_calls": calls}], "A chat")[0]
+        )
+    return message["role"], content, *([json.dumps(more, ensure_ascii=False)] if more else [])
+
+
+def _one_call_each(messages: Messages) -> Messages:
+    results = iter([message for message in messages if message["role"] == "tool"])
+    chat: Messages = []
+    for message in (each for each in messages if each["role"] != "tool"):
+        chat += [] if calls_of(message) else [message]
+        for call in calls_of(message):
+            chat += [message | {"tool_calls": [call]}, *islice(results, 1)]
+    return chat
 
 
 def _control_tokens(tokenizer: Any) -> dict[int, str]:

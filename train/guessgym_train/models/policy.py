@@ -80,7 +80,7 @@ class Policy:
                 self.engine.reset()
             asked = {}
             for episode in episodes:
-                prompt = self.codec.prompt(episode.messages) + begun
+                prompt = self.codec.prompt(episode.messages, episode.tools) + begun
                 if not episode.turns:
                     name = episode.example.where or episode.example.id
                     check_fits(name, prompt, max_tokens, self.context, flag)
@@ -94,6 +94,8 @@ class Policy:
                 for (episode, prompt), reply in zip(asked.items(), said, strict=True):
                     cut_off = reply[-1] not in self.stop_tokens
                     text = self.codec.text([t for t in begun + reply if t not in self.stop_tokens])
-                    answer(episode, Reply(text, cut_off, sampled=(prompt, reply)))
+                    place = len(episode.messages)
+                    message = self.codec.calling(reply, place, cut_off) if episode.tools else None
+                    answer(episode, Reply(text, cut_off, False, (prompt, reply), message))
 
         return play_turn

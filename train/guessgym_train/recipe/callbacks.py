@@ -7,7 +7,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from guessgym.evaluation.statistics import means
+from guessgym.evaluation.statistics import curve_point, means
 from guessgym.terminal import err, note, progress_bar
 from guessgym_train.grpo.samples import SampleTrainer
 from guessgym_train.recipe.collector import Collector
@@ -15,7 +15,7 @@ from guessgym_train.recipe.health import HealthCheck
 from guessgym_train.recipe.recorder import Recorder
 from guessgym_train.runs.checkpoints import complete_checkpoint
 
-_TITLES = {"warmup": "Format warm-up", "supervised": "Supervised", "grpo": "GRPO"}
+_TITLES = {"warmup": "Format warm-up", "demos": "Demos", "supervised": "Supervised", "grpo": "GRPO"}
 _LINE_EVERY_STEPS, _LINE_EVERY_SECONDS = 20, 30  # in a log, which shows no bar
 _FEWEST_STEPS_BETWEEN_EVALS = 10  # when given as a share of the run
 _LOGGED = ("loss", "grad_norm", "learning_rate", "entropy", "kl")
@@ -78,8 +78,9 @@ class Curves(TrainerCallback):
         point["optimizer/seconds_per_step"] = recorder.step_seconds[-1]
         point["train/cut_off"] = fmean(rollout.cut_off for rollout in rollouts)
         point["train/truncated"] = fmean(rollout.truncated for rollout in rollouts)
+        point["train/unscored"] = collector.unscored_share
         point["train/groups_without_advantage"] = 1 - collector.learning_share
-        point |= recorder.curve_point("train", rollouts)
+        point |= curve_point("train", rollouts)
         point |= {f"train_free/{name}": mean for name, mean in means(free).items()}
         point |= {f"curriculum/{level}": c for level, c in collector.schedule.chances().items()}
         recorder.record(state.global_step, point)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from accelerate.utils import gather_object
 
 from guessgym.data.splits import grouped
 from guessgym.episode import Episode, play
+from guessgym.errors import InputError
 from guessgym.game import Game
 from guessgym.rollouts import Rollout, record, success_of
 from guessgym_train.engine.base import ReplySet
@@ -44,6 +46,7 @@ class _Place(NamedTuple):
     own: Rollout  # as the policy played it
     trained: Trajectory  # after exploration
     cut_off: bool
+    unscored: bool
 
 
 class Collector:
@@ -59,6 +62,7 @@ class Collector:
         self._rule, self._before_step = find_rule(settings.rule.objective), schedule.state()
         self.rollouts, self.free_rollouts = list[Rollout](), list[Rollout]()
         self.learning_share = 1.0  # of groups that give a gradient
+        self.unscored_share = 0.0
         self._allowed = self._explorer = None
         # vLLM's log-probabilities belong to the replies that it sampled.
         if settings.sample_candidates and len(game.answer_replies) > 1 and not settings.use_vllm:
@@ -69,16 +73,25 @@ class Collector:
 
     def rows(self, trainer: SampleTrainer) -> list[Row]:
         size, random_state = self._settings.num_generations, torch.get_rng_state()
+        self._game.trainer_state = trainer.state
         try:
             mine, free = together(lambda: self._play(trainer))
         except Exception:  # so that a checkpoint taken now stands before this step
             torch.set_rng_state(random_state)
             raise
         places: list[_Place] = gather_object(mine)
-        starts, owned = range(0, len(places), size), {place.trained.turns for place in mine}
-        self.rollouts = [place.own for place in places]
+        owned, numbers = {place.trained.turns for place in mine}, range(len(places))
+        rows_of = grouped(
+            (row for row in numbers if not places[row].unscored), lambda row: row // size
+        )
+        if not rows_of:
+            raise InputError(
+                "The rewards gave None for a whole batch, so there is nothing to learn."
+            )
+        self.rollouts = [place.own for place in places if not place.unscored]
+        self.unscored_share = 1 - len(self.rollouts) / len(places)
         self.free_rollouts += gather_object(free)
-        self.schedule.observe([self.rollouts[n : n + size] for n in starts])
+        self.schedule.observe([[places[row].own for row in rows] for rows in rows_of])
         self._before_step = self.schedule.state()
 
         def logprobs(episodes: Sequence[Trajectory]) -> list[float]:
@@ -94,17 +107,19 @@ class Collector:
         step = Step(
             self._settings.rule, trainer.state.global_step / trainer.args.max_steps, logprobs
         )
-        samples = self._rule(
-            [[place.trained for place in places[n : n + size]] for n in starts], step
+        weighed = self._rule([[places[row].trained for row in rows] for rows in rows_of], step)
+        samples = dict(zip((row for rows in rows_of for row in rows), weighed, strict=True))
+        self.learning_share = fmean(
+            any(s.weight for row in rows for s in samples[row]) for rows in rows_of
         )
-        moved = [any(s.weight for each in samples[n : n + size] for s in each) for n in starts]
-        self.learning_share, masks = (
-            sum(moved) / len(moved),
-            self._settings.mask_truncated_completions,
-        )
+        masks = self._settings.mask_truncated_completions
         return [
-            Row([] if masks and place.cut_off else each, place.trained.reward, place.own.text)
-            for place, each in zip(places, samples, strict=True)
+            Row(
+                [] if masks and place.cut_off else samples.get(row, []),
+                place.trained.reward,
+                place.own.text,
+            )
+            for row, place in enumerate(places)
         ]
 
     def state(self) -> dict[str, Any]:
@@ -138,4 +153,4 @@ class Collector:
         turns = tuple(turn.reply.sampled for turn in trained.turns)
         trajectory = Trajectory(turns, trained.reward, success_of(self._game, trained))
         cut_off = any(reply[-1] not in self._policy.stop_tokens for _, reply in turns)
-        return _Place(record(self._game, own), trajectory, cut_off)
+        return _Place(record(self._game, own), trajectory, cut_off, own.unscored)

@@ -1,5 +1,6 @@
-"""The sources of the stages before GRPO: random valid replies, and the true labels."""
+"""The sources of the stages before GRPO: random valid replies, demos, and the true labels."""
 
+import math
 import random
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ from guessgym_train.recipe.schedule import Schedule
 
 _WARMUP_REPLIES = range(8, 33)  # a step, at least and about at most
 _WHOLE_REPLY_EVERY = 4  # rows
+_DEMOS_A_STEP, _DEMO_STEPS, _DEMO_EPOCHS = 16, range(24, 201), 2
 
 Teacher = Callable[[Schedule, random.Random], list[Pair]]  # gives the turns of one step
 
@@ -55,6 +57,22 @@ def random_play(game: Game, codec: ChatCodec) -> Teacher:
         while len(pairs) < _WARMUP_REPLIES.start * (1 if game.has_examples else 2):
             play(game, schedule.take(1), replying(choose))
         return pairs
+
+    return teach
+
+
+def demo_steps(demos: int) -> int:
+    """A few demos are gone through many times, since it takes steps to learn a form."""
+    wanted = math.ceil(_DEMO_EPOCHS * demos / _DEMOS_A_STEP)
+    return demos and min(max(wanted, _DEMO_STEPS.start), _DEMO_STEPS[-1])
+
+
+def worked_examples(demos: list[list[Pair]]) -> Teacher:
+    """Its schedule is of places in `demos`."""
+
+    def teach(schedule: Schedule, rng: random.Random) -> list[Pair]:
+        drawn = schedule.take(min(len(demos), _DEMOS_A_STEP))
+        return [turn for case in drawn for turn in demos[case.position]]
 
     return teach
 

@@ -19,6 +19,7 @@ from accelerate.utils import broadcast_object_list
 from guessgym.errors import DataWarning, InputError, warn
 from guessgym.evaluation.audit import data_findings
 from guessgym.evaluation.baselines import baseline_rollouts
+from guessgym.evaluation.statistics import estimates
 from guessgym.game import Game
 from guessgym.rollouts import Rollout
 from guessgym.terminal import note, say
@@ -106,14 +107,15 @@ def _run(asked: TrainConfig, env: Any, interruptions: Interruptions) -> dict[str
         stack.enter_context(recorder.wandb.session(use_wandb, run["id"], folder.path, described))
         answers = embedding_baseline(game, held_out) if config.embedding_baseline else {}
         answers |= photo_baseline(game, policy.codec, practice, held_out, not is_main)
+        baselines = baseline_rollouts(game, held_out, answers) if is_main else {}
+        recorder.wandb.baselines = {name: estimates(played) for name, played in baselines.items()}
         stages.run(checkpoint, interruptions)
         own_baselines = recorder.fixed_openings()
         if not is_main:
             return {}
         dtype = str(policy.model.eval().dtype).removeprefix("torch.")
         calibration = calibrate(policy, game, folder, practice, settings.calibration, held_out)
-        baselines = baseline_rollouts(game, held_out, answers) | own_baselines
-        summary = _summary(recorder, run, baselines) | {
+        summary = _summary(recorder, run, baselines | own_baselines) | {
             "calibration": calibration,
             "hardware": f"{describe_hardware(config.device)}, {dtype}",
             "config": described,

@@ -12,10 +12,11 @@ from trl.trainer.utils import disable_dropout_in_model
 from guessgym.episode import openings
 from guessgym.errors import InputError
 from guessgym.game import Case, Game
+from guessgym.jobs.game import open_job
 from guessgym.loader import game_of, open_game
 from guessgym.registry import find_task, parse_task_arguments, task_class
 from guessgym.task import SPLITS
-from guessgym_train.config import TrainConfig
+from guessgym_train.config import JOB_SETTINGS, TrainConfig
 from guessgym_train.models import loading
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.models.hardware import best_dtype, free_memory_mb
@@ -60,6 +61,9 @@ class ModelSettings:
 def make_game(config: TrainConfig, env: Any = None) -> Game:
     if env is not None:
         game = game_of(env)
+    elif config.dataset:
+        named = {name: getattr(config, name) for name in JOB_SETTINGS}
+        game = open_job(config.dataset, reward_weights=config.reward_weights, **named)
     else:
         given, name = config.task_arguments, config.env_id
         added = task_class(name).training_defaults(given) if find_task(name) else {}
@@ -132,7 +136,7 @@ def check_prompts_fit(settings: ModelSettings, game: Game, codec: ChatCodec, rep
         )
         for episode in openings(game, [Case(split, position) for position in longest]):
             name = episode.example.where or episode.example.id
-            prompt = codec.prompt(episode.messages)
+            prompt = codec.prompt(episode.messages, episode.tools)
             check_fits(name, prompt, reply, context_of(shape), "--max_completion_length")
 
 

@@ -9,7 +9,8 @@ from typing import Any
 from accelerate.utils import gather_object
 
 from guessgym.episode import Answer, Episode, Player, Reply, play
-from guessgym.evaluation.statistics import by_level, means
+from guessgym.errors import warn
+from guessgym.evaluation.statistics import curve_point
 from guessgym.game import Case, Game
 from guessgym.rollouts import Rollout, record
 from guessgym.terminal import note
@@ -19,7 +20,7 @@ from guessgym_train.recipe.processes import together
 from guessgym_train.runs.dashboards.wandb_log import WandbLog
 from guessgym_train.runs.folder import STAGES, RunFolder, saving
 
-_AT_ONCE = 100  # episodes
+_AT_ONCE = 60  # episodes; evaluating more would set the peak of memory
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Recorder:
     ) -> None:
         self.game, self.folder, self._settings = game, folder, settings
         self.is_main = settings.process_index == 0
-        self.wandb = WandbLog(game.candidates if game.labelled else ())
+        self.wandb = WandbLog(game)
         self.held_out = game.held_out(settings.max_eval_examples)
         self._validation = [Case("train", position) for position in validation]
         self._policy, self._started = policy, started
@@ -82,14 +83,6 @@ class Recorder:
         self.history.append(point)
         self.wandb.log(point)
 
-    def curve_point(self, split: str, rollouts: Sequence[Rollout]) -> dict[str, float]:
-        point = {f"{split}/{name}": value for name, value in means(rollouts).items()}
-        for level, group in by_level(rollouts).items():
-            if level != "all":
-                point |= {f"{split}_by_level/{n}/{level}": v for n, v in means(group).items()}
-        point[f"{split}/distinct_answers"] = len({rollout.guess for rollout in rollouts} - {""})
-        return point
-
     def evaluate(self, step: int, stage: str | None = None) -> None:
         """Score eval and validation greedily. A `stage`'s replies are kept."""
         held_out = self._play(self.held_out, self._greedy())
@@ -98,7 +91,7 @@ class Recorder:
         said = []
         for split, rollouts in (("eval", held_out), ("validation", validation)):
             if rollouts:
-                point |= self.curve_point(split, rollouts)
+                point |= curve_point(split, rollouts)
                 said.append(f"{split} {point[f'{split}/{self.game.success_metric}']:.3f}")
         if not self.is_main:
             return
@@ -106,7 +99,9 @@ class Recorder:
             self.folder.write_stage(stage, held_out)
         if point:
             self.record(step, point)
-            self.wandb.log_replies(step, held_out or validation)
+            self.wandb.log_evaluation(
+                step, "eval" if held_out else "validation", held_out or validation
+            )
             when = STAGES[stage] if stage else f"step {step}"
             note(f"{self.game.success_metric}, {when}: {', '.join(said)}")
         if self._settings.keep_best and validation:
@@ -134,8 +129,13 @@ class Recorder:
         def own_share() -> list[tuple[Case, Rollout]]:
             played = []
             for batch in batches:
+                self._policy.engine.reset()
                 return_freed_memory()
-                played += [(e.case, record(self.game, e)) for e in play(self.game, batch, player)]
+                played += [
+                    (e.case, record(self.game, e))
+                    for e in play(self.game, batch, player)
+                    if not e.unscored
+                ]
             return played
 
         self._policy.model.eval()
@@ -143,7 +143,9 @@ class Recorder:
         self._policy.model.train()
         self._policy.engine.reset()
         return_freed_memory()
-        return [rollouts[case] for case in cases]
+        if unscored := len(cases) - len(rollouts):
+            warn(f"{unscored} of {len(cases)} held-out episodes got no reward, and are left out.")
+        return [rollouts[case] for case in cases if case in rollouts]
 
 
 def _opened(

@@ -1,6 +1,7 @@
 """Which train cases are practised, in what order and in what words."""
 
 import random
+import re
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from guessgym.rollouts import Rollout
 T = TypeVar("T")
 
 _CURRICULUM_MEMORY = 0.9  # of a level's spread, from one of its groups to the next
+_SENTENCE_END = re.compile(r"(?<=[.!?]) +")
 _LEAST_CHANCE = 0.1  # that a drawn case is kept, so that no level is lost from sight
 
 
@@ -26,6 +28,7 @@ class ScheduleSettings:
     shuffle_dataset: bool = True
     curriculum: bool = False
     word_dropout: float = 0.0
+    distractors: float = 0.0
 
 
 @in_bulk()
@@ -52,7 +55,7 @@ class Schedule:
     """
 
     def __init__(self, game: Game, positions: Sequence[int], settings: ScheduleSettings) -> None:
-        self._game, self._settings = game, settings
+        self._game, self._positions, self._settings = game, positions, settings
         pools = grouped(positions, lambda p: settings.balance_batches and _label(game, p))
         rng = random.Random(settings.seed)
         self._order: Iterator[int] = cycle(positions)
@@ -93,10 +96,26 @@ class Schedule:
             )
             if chances and rng.random() >= chances.get(openings(self._game, [case])[0].level, 1):
                 continue
-            if dropout and (words := self._game.example("train", position).text.split()):
+            if self._settings.distractors and rng.random() < self._settings.distractors:
+                text, other = (
+                    self._game.example("train", p).text
+                    for p in (position, rng.choice(self._positions))
+                )
+                case = case._replace(text=_with_a_needless_sentence(text, other, rng))
+            if dropout and (
+                words := (case.text or self._game.example("train", position).text).split()
+            ):
                 kept = [word for word in words if rng.random() >= dropout]
                 case = case._replace(text=" ".join(kept or words))
             yield case
+
+
+def _with_a_needless_sentence(text: str, other: str, rng: random.Random) -> str:
+    """A text's last sentence is taken to be its question, so it stays last and is never lent."""
+    own, lent = _SENTENCE_END.split(text), _SENTENCE_END.split(other)[:-1]
+    if lent := [sentence for sentence in lent if re.search(r"\d", sentence)] or lent:
+        own.insert(rng.randrange(len(own)), rng.choice(lent))
+    return " ".join(own)
 
 
 def _label(game: Game, position: int) -> str:

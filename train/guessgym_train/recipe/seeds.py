@@ -22,8 +22,9 @@ from guessgym_train.runs.resuming import run_to_resume
 # Settings that change nothing in what a finished seed has learned, or that resuming checks.
 _MAY_DIFFER = re.compile(
     r"seeds?|.*_dir|resume_.*|(eval_)?env.*|model_.*|init_adapter|hub_token|use_cpu|num_threads"
-    r"|(max|supervised|format_warmup|eval|logging)_steps|num_train_epochs|save_.*|max_eval_examples"
+    r"|(max|demo|supervised|format_warmup|eval|logging)_steps|num_train_epochs|save_.*|max_eval_examples"
     r"|report_to|project|run_name|wandb_.*|log_.*|prefix_cache_mb|tree_token_budget|fit_to_data"
+    r"|(eval_)?dataset|reward|tools|demos"
 )
 
 

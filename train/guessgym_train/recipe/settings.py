@@ -10,16 +10,19 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
+from guessgym.demos import read_demos
 from guessgym.errors import InputError, unknown, warn
 from guessgym.game import Game
 from guessgym.terminal import note
-from guessgym_train.config import TrainConfig, defaults
+from guessgym_train.config import JOB_SETTINGS, TrainConfig, defaults
+from guessgym_train.engine.base import Pair, Tokens
 from guessgym_train.grpo.obstacles import is_sharded, settings_obstacle
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.models.policy import likely_replies
 from guessgym_train.recipe import preparation
 from guessgym_train.recipe.collector import CollectorSettings
 from guessgym_train.recipe.fitting import fit_to_data
+from guessgym_train.recipe.imitation import demo_steps
 from guessgym_train.recipe.recorder import RecorderSettings
 from guessgym_train.recipe.rules import RuleSettings, objectives
 from guessgym_train.recipe.schedule import ScheduleSettings, hold_back
@@ -28,7 +31,7 @@ from guessgym_train.runs.checkpoints import STEPS
 T = TypeVar("T")
 
 _SPARE_REPLY_TOKENS = 4
-_TOKENS_OF_A_TURN = 32  # where nothing shows how long a reply is
+_TOKENS_OF_A_TURN, _TOKENS_OF_A_JOB = 32, 64  # where nothing shows how long a reply is
 _GOLD_REPLIES_READ = 2000
 
 
@@ -39,6 +42,7 @@ class Settings:
     practice: list[int]  # positions in train, as are the next two
     validation: list[int]
     calibration: list[int]
+    demos: list[list[Pair]]  # the turns of each
     model: preparation.ModelSettings
     schedule: ScheduleSettings
     collector: CollectorSettings
@@ -51,22 +55,28 @@ def resolve(
     """With the codec, which some of them depend on."""
     given = asked.given | {"env_id": game.name, "hub_token": None}
     values = defaults(game.learns_from_labels) | dict(game.training_settings)
-    if given.get("init_adapter"):  # random replies would undo what it has learned
+    if given.get("init_adapter") or given.get("demos"):  # random replies would undo their work
         values["format_warmup_steps"] = 0
     values |= given
+    if values["dataset"]:  # as they hold from any folder
+        values |= {name: game.arguments.get(name) for name in ("dataset", *JOB_SETTINGS)}
+    if values["demos"]:
+        values["demos"] = str(Path(values["demos"]).expanduser().resolve())
     values |= preparation.base_model(values, "model_name_or_path" in given)
     codec = preparation.make_codec(values, game, checkpoint)
     if values["fit_to_data"]:
         values |= fit_to_data(game, codec, values, given, quiet=asked.process_index > 0)
     _check_game(values, game)
-    values |= _left_open(values, given, game, codec)
+    rows = list(range(game.size("train")))
+    rows, validation = hold_back(game, rows, values["validation_size"], "--validation_size")
+    rows, calibration = hold_back(game, rows, values["calibration_size"], "--calibration_size")
+    demos = _demonstrated(values["demos"], game, codec, [*validation, *calibration])
+    values |= _left_open(values, given, game, codec, demos)
     if is_sharded(asked) and not {"per_device_train_batch_size", "gradient_accumulation_steps"} & {
         *given
     }:
         values["gradient_accumulation_steps"] = -(-values["prompts_per_step"] // asked.world_size)
-    config, rows = TrainConfig(**values), list(range(game.size("train")))
-    rows, validation = hold_back(game, rows, config.validation_size, "--validation_size")
-    rows, calibration = hold_back(game, rows, config.calibration_size, "--calibration_size")
+    config = TrainConfig(**values)
     if config.max_steps < 0:
         batches = config.num_train_epochs * len(rows) / config.prompts_per_generation
         steps = math.ceil(batches * config.steps_between_generations)
@@ -83,19 +93,31 @@ def resolve(
     collector = piece(CollectorSettings, rule=piece(RuleSettings))
     pieces = model, piece(ScheduleSettings), collector, piece(RecorderSettings)
     stages = {stage: getattr(config, name) for stage, name in STEPS.items()}
-    return Settings(config, stages, rows, validation, calibration, *pieces), codec
+    return Settings(config, stages, rows, validation, calibration, demos, *pieces), codec
+
+
+def _demonstrated(
+    path: str | None, game: Game, codec: ChatCodec, held_back: list[int]
+) -> list[list[Pair]]:
+    demos = []
+    for demo in read_demos(path, game, held_back) if path else ():
+        chat = demo.messages
+        own = [n for n in range(len(demo.prompt), len(chat)) if chat[n]["role"] == "assistant"]
+        demos.append([codec.turn(chat[: place + 1], demo.tools) for place in own])
+    return demos
 
 
 def _left_open(
-    values: Mapping[str, Any], given: Mapping[str, Any], game: Game, codec: ChatCodec
+    values: Mapping[str, Any],
+    given: Mapping[str, Any],
+    game: Game,
+    codec: ChatCodec,
+    demos: list[list[Pair]],
 ) -> dict[str, Any]:
     likely, decided = likely_replies(game, codec), dict[str, Any]()
     if not values["max_completion_length"]:
-        rows = range(min(game.size("train"), _GOLD_REPLIES_READ) * game.labelled)
-        examples = (game.example("train", row) for row in rows if not game.answer_replies)
-        gold = [codec.reply(game.gold_reply(example)) for example in examples if example.answer]
-        longest = max(map(len, likely + gold), default=0) + _SPARE_REPLY_TOKENS
-        decided["max_completion_length"] = longest if likely else max(longest, _TOKENS_OF_A_TURN)
+        shown = [reply for demo in demos for _, reply in demo]
+        decided["max_completion_length"] = _reply_limit(game, codec, likely, shown)
     elif values["sample_candidates"] and "sample_candidates" not in given:
         bare = len(game.answer_replies) > 1 and not values["use_vllm"]
         if bare and values["max_completion_length"] > max(map(len, likely)) + _SPARE_REPLY_TOKENS:
@@ -103,6 +125,10 @@ def _left_open(
                 "Training samples only bare answers, whatever --max_completion_length allows. "
                 "To let the model reason, add --sample_candidates false."
             )
+    if demos and game.tools and "max_turns" not in given:  # a model that errs tends to go on erring
+        game.max_turns = decided["max_turns"] = max(map(len, demos)) + 1
+    if values["demo_steps"] is None:
+        decided["demo_steps"] = demo_steps(len(demos))
     if not values["objective"]:
         among_labels = values["sample_candidates"] and len(game.candidates) > 1
         advantages = values["negative_advantages"] or values["scale_rewards"] != "success"
@@ -118,6 +144,20 @@ def _left_open(
     return decided
 
 
+def _reply_limit(game: Game, codec: ChatCodec, likely: list[Tokens], shown: list[Tokens]) -> int:
+    rows = range(min(game.size("train"), _GOLD_REPLIES_READ) * game.labelled)
+    examples = (game.example("train", row) for row in rows if not game.answer_replies)
+    gold = [codec.reply(game.gold_reply(example)) for example in examples if example.answer]
+    longest = max(map(len, likely + gold + shown), default=0)
+    if likely:
+        return longest + _SPARE_REPLY_TOKENS
+    if (
+        game.judges_batches and not shown
+    ):  # nothing shows the form, and an answer may be a part of it
+        return max(2 * longest, _TOKENS_OF_A_JOB)
+    return max(longest * 3 // 2, _TOKENS_OF_A_TURN)  # other values may take more tokens
+
+
 def _check_game(values: Mapping[str, Any], game: Game) -> None:
     if values["objective"] not in (None, *objectives()):
         raise unknown("--objective", str(values["objective"]), objectives())
@@ -125,8 +165,9 @@ def _check_game(values: Mapping[str, Any], game: Game) -> None:
         raise InputError("--supervised_steps needs labels, and this environment has none.")
     if values["calibration_size"] and not (game.candidates and game.labelled):
         raise InputError("--calibration_size needs a task with a set of labels.")
-    if values["word_dropout"] and (not game.has_examples or game.shows_photos):
-        raise InputError("--word_dropout needs a Task, whose examples have a text to vary.")
+    for name in ("word_dropout", "distractors"):
+        if values[name] and (not game.has_examples or game.shows_photos):
+            raise InputError(f"--{name} needs a Task or a --dataset, with texts to vary.")
 
 
 def _check_launch(config: TrainConfig, game: Game) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from transformers import PrinterCallback, ProgressCallback
+from transformers import PrinterCallback, ProgressCallback, TrainerState
 
 from guessgym.errors import InputError, raised_by_env
 from guessgym.game import Game
@@ -11,11 +11,11 @@ from guessgym_train.grpo.samples import ImitationTrainer, SampleTrainer, Source
 from guessgym_train.models.policy import Policy
 from guessgym_train.recipe.callbacks import Curves, Progress
 from guessgym_train.recipe.collector import Collector
-from guessgym_train.recipe.imitation import Lessons, random_play, true_labels
+from guessgym_train.recipe.imitation import Lessons, random_play, true_labels, worked_examples
 from guessgym_train.recipe.interruptions import Interruptions
 from guessgym_train.recipe.muon import Muon
 from guessgym_train.recipe.recorder import Recorder
-from guessgym_train.recipe.schedule import Schedule
+from guessgym_train.recipe.schedule import Schedule, ScheduleSettings
 from guessgym_train.recipe.settings import Settings
 from guessgym_train.runs.checkpoints import STEPS, Checkpoint, stage_folder
 from guessgym_train.runs.folder import RunFolder, saving
@@ -27,6 +27,9 @@ def source_of(stage: str, policy: Policy, game: Game, settings: Settings) -> Sou
         return Collector(policy, game, Schedule(game, positions, order), settings.collector)
     if stage == "warmup":
         teacher, order = random_play(game, policy.codec), replace(order, balance_batches=False)
+    elif stage == "demos":
+        teacher, order = worked_examples(settings.demos), ScheduleSettings(order.seed)
+        positions = list(range(len(settings.demos)))
     else:
         teacher = true_labels(game, policy.codec, settings.collector.prompts_per_generation)
         positions = [position for position in positions if game.example("train", position).answer]
@@ -68,6 +71,7 @@ class Stages:
     def run(self, resumed: Checkpoint | None, interruptions: Interruptions) -> None:
         policy, recorder, trainer = self._policy, self._recorder, None
         step = self._steps["grpo"] - sum(self._steps.values())  # so that GRPO begins at 0
+        recorder.game.trainer_state = TrainerState(max_steps=max(self._steps["grpo"], 1))
         if not resumed:
             recorder.evaluate(step, "base")
             if recorder.is_main and not self._steps["warmup"]:

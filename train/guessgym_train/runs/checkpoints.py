@@ -13,7 +13,12 @@ from guessgym.errors import InputError, warn
 from guessgym_train.runs.folder import RunFolder
 
 # The stages that train, in order, each with the setting that counts its steps.
-STEPS = {"warmup": "format_warmup_steps", "supervised": "supervised_steps", "grpo": "max_steps"}
+STEPS = {
+    "warmup": "format_warmup_steps",
+    "demos": "demo_steps",
+    "supervised": "supervised_steps",
+    "grpo": "max_steps",
+}
 PROGRESS = "progress.json"  # written after all else, so it also marks a checkpoint as complete
 # Each with the names that it has under several processes or sharding.
 _NEEDED = {

@@ -1,6 +1,7 @@
 """A run as a plain transformers model, with its card and all that it needs to answer alike."""
 
 import json
+import re
 import shutil
 import tempfile
 from dataclasses import replace
@@ -37,18 +38,17 @@ def export(adapter: str, out: Path, dtype: str, with_prompt: bool = False) -> No
     model, tokenizer = load_for_inference(adapter, torch.float32, merge=False)
     codec = codec_for(adapter, model.config, tokenizer, card.template_options)
     stop_tokens = sorted(codec.stop_tokens(model.generation_config.eos_token_id))
-    longest = folder.read_run()["settings"].get("max_completion_length") if folder else None
     # Greedy, as the run was scored, whatever the base model's own sampling was.
     model.get_base_model().generation_config = GenerationConfig(
         do_sample=False,
         eos_token_id=stop_tokens,
         pad_token_id=tokenizer.pad_token_id,
-        max_new_tokens=max(longest or 0, _LEAST_REPLY_TOKENS),
+        max_new_tokens=max(card.max_completion_length or 0, _LEAST_REPLY_TOKENS),
     )
     trials = _trials(folder, prompt or card.prompt, bare=with_prompt)
-    expected = _replies(model, codec, [whole for whole, _ in trials])
+    expected = _replies(model, codec, [whole for whole, _ in trials], card.tools)
     card = replace(card, stop_tokens=stop_tokens, chat_template=tokenizer.chat_template)
-    codec.use_template(_template(codec, card.template_options or {}, prompt))
+    codec.use_template(_template(codec, card.template_options or {}, prompt, card.tools))
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=f".{out.name}") as scratch:
         with saving(draft := Path(scratch, "export")):
@@ -77,14 +77,17 @@ def _prompt_to_build_in(card: Card, folder: RunFolder | None) -> Messages:
     return prompt
 
 
-def _template(codec: ChatCodec, options: dict[str, Any], prompt: Messages | None) -> str:
-    """The chat template, beginning by setting the run's options and, if given, its prompt."""
-    literal = json.JSONEncoder(ensure_ascii=False).encode
+def _template(
+    codec: ChatCodec, options: dict[str, Any], prompt: Messages | None, tools: Any
+) -> str:
+    """The chat template, beginning by setting the run's options and tools, and any prompt."""
+    literal = _jinja_literal
     lines = [
-        f"{{%- if {name} is not defined %}}{{%- set {name} = "
-        f"{'none' if value is None else literal(value)} %}}{{%- endif %}}"
+        f"{{%- if {name} is not defined %}}{{%- set {name} = {literal(value)} %}}{{%- endif %}}"
         for name, value in options.items()
     ]
+    if tools:  # for a client that sends none
+        lines.append(f"{{%- set tools = tools or {literal(tools)} %}}")
     if prompt:
         chat = [
             f"{{'role': {literal(role)}, 'content': "
@@ -92,12 +95,21 @@ def _template(codec: ChatCodec, options: dict[str, Any], prompt: Messages | None
             for role, content in codec.accepted([(m["role"], m["content"]) for m in prompt])
         ]
         lines += [
-            "{%- set given = messages[-1]['content'] %}",
+            "{%- set asked = namespace(at=0) %}",  # tool calls and their results may follow it
+            "{%- for each in messages %}{%- if each.role == 'user' %}",
+            "{%- set asked.at = loop.index0 %}{%- endif %}{%- endfor %}",
+            "{%- set given = messages[asked.at]['content'] %}",
             "{%- set whole = given if given is string else given | map(attribute='text') | join %}",
             "{%- set text = whole | trim %}",
-            f"{{%- set messages = [{', '.join(chat)}] %}}",
+            f"{{%- set messages = [{', '.join(chat)}] + messages[asked.at + 1 :] %}}",
         ]
     return "".join(lines) + str(codec.tokenizer.chat_template)
+
+
+def _jinja_literal(value: Any) -> str:
+    """JSON, but for the name of None."""
+    written = json.dumps(value, ensure_ascii=False)
+    return re.sub(r'"(?:\\.|[^"\\])*"|null', lambda m: "none" if m[0] == "null" else m[0], written)
 
 
 def _trials(
@@ -125,9 +137,9 @@ def _check(draft: Path, chats: list[Messages], expected: list[Tokens], exact: bo
     warn("In 16 bits, the export's replies differ from the adapter's. Consider --dtype float32.")
 
 
-def _replies(model: Any, codec: ChatCodec, chats: list[Messages]) -> list[Tokens]:
+def _replies(model: Any, codec: ChatCodec, chats: list[Messages], tools: Any = ()) -> list[Tokens]:
     sampling = Sampling(_CHECKED_TOKENS, model.generation_config.eos_token_id)
-    return PlainEngine(model, 1).sample(list(map(codec.prompt, chats)), sampling)
+    return PlainEngine(model, 1).sample([codec.prompt(chat, tools) for chat in chats], sampling)
 
 
 def _model_card(adapter: Path, base: str, name: str, with_prompt: bool) -> str:

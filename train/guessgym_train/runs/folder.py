@@ -19,6 +19,7 @@ FORMAT_VERSION = 3
 STAGES = {
     "base": "base",
     "warmup": "after warm-up",
+    "demos": "after demos",
     "supervised": "supervised",
     "grpo": "after GRPO",
 }

@@ -10,8 +10,9 @@ from typing import Any
 from guessgym.data.images import image_urls
 from guessgym.episode import openings
 from guessgym.errors import InputError, first_few, warn
-from guessgym.game import MAX_TURNS, Case, Game, file_arguments
-from guessgym.loader import located, open_game
+from guessgym.game import MAX_TURNS, Case, Game, file_arguments, file_hash
+from guessgym.importing import located
+from guessgym.loader import open_game
 from guessgym.registry import find_task, task_class
 from guessgym.task import Messages
 from guessgym_train.runs.folder import TEXT_SLOT, RunFolder
@@ -22,6 +23,7 @@ _PROMPTS_COMPARED = 5
 
 
 def run_record(game: Game, settings: Mapping[str, Any]) -> dict[str, Any]:
+    files = [*game.files, *map(Path, filter(None, [settings["demos"]]))]
     record = {
         "id": secrets.token_hex(4),
         "env_id": _name_from_anywhere(game),
@@ -30,6 +32,8 @@ def run_record(game: Game, settings: Mapping[str, Any]) -> dict[str, Any]:
         "paths": file_arguments(game.arguments),
         "eval_arguments": {**game.eval_arguments, **file_arguments(game.eval_arguments)},
         "source_hash": game.source_hash(),
+        "files": {str(file): file_hash(file) for file in files if file.is_file()},
+        "tools": list(game.tools),
         "wrapped": game.wrapped,
         "data_hash": game.data_hash(),
         "success_metric": game.success_metric,
@@ -44,7 +48,7 @@ def run_record(game: Game, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def prompt_with_slot(game: Game) -> Messages | None:
     """The opening chat, if there is one turn and a text or a photo is all that varies in it."""
-    if not (game.has_examples and game.one_turn):
+    if not (game.has_examples and game.one_turn) and not game.judges_batches:
         return None
     cases = [Case("train", n) for n in range(min(game.size("train"), _PROMPTS_COMPARED))]
     if game.shows_photos:
@@ -89,8 +93,10 @@ def reopen(
 
 
 def warn_if_edited(run: Run, game: Game) -> None:
-    if game.source and run["source_hash"] not in (None, game.source_hash()):
-        warn(f"{game.source} has changed since the run was trained on it.")
+    hashes = {str(game.source): run["source_hash"]} | run.get("files", {})
+    for name, before in hashes.items():
+        if before and Path(name).is_file() and file_hash(Path(name)) != before:
+            warn(f"{name} has changed since the run was trained on it.")
     if run["wrapped"] and not game.wrapped:
         warn("The run was given an env from Python. Any wrappers that it had are missing here.")
 

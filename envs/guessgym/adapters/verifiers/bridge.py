@@ -5,21 +5,21 @@ Its episodes are coroutines on a thread of their own, and each call of the model
 
 import asyncio
 import queue
-import threading
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
-from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import gymnasium
 
+from guessgym.background import in_background
+from guessgym.calls import Message, read_chat
 from guessgym.data.splits import shuffled
+from guessgym.episode import Reply
 from guessgym.errors import InputError
 from guessgym.game import Case, Env, Game, digest
-from guessgym.task import Example, Messages, text_of
+from guessgym.task import Example, Messages
 
-T = TypeVar("T")
-Ask = Callable[[list[dict[str, Any]]], Awaitable[str]]
+Ask = Callable[[Messages, list[Any]], Awaitable[Message]]  # from a chat and its tools
 Outcome = tuple[float, dict[str, Any]]  # the reward and the metrics
 
 _MOST_HELD_OUT = 200
@@ -29,17 +29,6 @@ class Problem(NamedTuple):
     content: Any  # what tells it from the others
     answer: str
     run: Callable[[Ask], Coroutine[Any, Any, Outcome]]
-
-
-def in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
-    return asyncio.run_coroutine_threadsafe(work, _loop())
-
-
-@cache
-def _loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    return loop
 
 
 class BridgedGame(Game):
@@ -61,19 +50,26 @@ class BridgedGame(Game):
     def reset(self, env: Env, case: Case) -> tuple[Any, dict[str, Any]]:
         return env.reset(options={"problem": self._problems[case.split][case.position]})
 
+    def step(self, env: Env, reply: Reply) -> Any:
+        return env.step(reply.as_message())  # type: ignore[arg-type]
+
+    def tools_in(self, info: Mapping[str, Any]) -> Any:
+        return info["tools"]
+
     def data_hash(self) -> str:
         return digest([[problem.content for problem in part] for part in self._problems.values()])
 
 
-class _BridgedEnv(gymnasium.Env[str, str]):
+class _BridgedEnv(gymnasium.Env[str, Any]):
     _episode: Future[Outcome] | None = None
+    _reply: Future[Message]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[str, dict[str, Any]]:
         self.close()
-        calls = self._calls = queue.SimpleQueue[tuple[Any, Future[str]] | None]()
+        calls = self._calls = queue.SimpleQueue[tuple[Any, Any, Future[Message]] | None]()
 
-        async def ask(messages: list[dict[str, Any]]) -> str:
-            calls.put((messages, reply := Future[str]()))
+        async def ask(messages: Messages, tools: list[Any]) -> Message:
+            calls.put((messages, tools, reply := Future[Message]()))
             return await asyncio.wrap_future(reply)
 
         self._episode = in_background(options["problem"].run(ask))
@@ -83,7 +79,7 @@ class _BridgedEnv(gymnasium.Env[str, str]):
             raise InputError("The episode ended before the model was asked anything.")
         return observation, info
 
-    def step(self, action: str) -> Any:
+    def step(self, action: Message) -> Any:
         if self._episode is None:
             raise gymnasium.error.ResetNeeded("Call reset() first.")
         self._reply.set_result(action)
@@ -98,12 +94,11 @@ class _BridgedEnv(gymnasium.Env[str, str]):
             reward, metrics = episode.result()
             # Above 0 would count a reward for the format alone.
             return "", reward, True, False, {"metrics": metrics, "is_success": reward >= 1}
-        self._reply: Future[str] = call[1]
-        chat: Messages = [{"role": m["role"], "content": _only_text(m["content"])} for m in call[0]]
-        return chat[-1]["content"], 0.0, False, False, {"messages": chat}
-
-
-def _only_text(content: Any) -> str:
-    if isinstance(content, list) and any(part["type"] != "text" for part in content):
-        raise InputError("A verifiers environment can only show text here.")
-    return text_of(content or "")
+        messages, tools, self._reply = call
+        parts = (
+            part for m in messages if isinstance(m.get("content"), list) for part in m["content"]
+        )
+        if any(part["type"] != "text" for part in parts):
+            raise InputError("A verifiers environment can only show text here.")
+        chat = read_chat(messages, "The environment's chat")
+        return chat[-1]["content"], 0.0, False, False, {"messages": chat, "tools": tools}

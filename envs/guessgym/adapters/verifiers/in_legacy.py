@@ -8,12 +8,15 @@ from types import MethodType
 from typing import Any
 
 import verifiers as vf
-from verifiers.types import Response, ResponseMessage
+from verifiers.types import Response, ResponseMessage, ToolCall
 
 from guessgym.adapters.verifiers.bridge import Ask, Outcome, Problem
 from guessgym.adapters.verifiers.guard import guarded, judge_need, refusal
+from guessgym.calls import calls_of
 from guessgym.errors import InputError
 from guessgym.task import SPLITS
+
+_REMOTE_TOOLS = ("MCPEnv", "BrowserEnv", "PythonEnv", "CliAgentEnv", "RLMEnv")
 
 
 def episodes(
@@ -37,8 +40,8 @@ def _load(env_id: str, arguments: Mapping[str, Any]) -> Any:
     for member in getattr(env, "envs", [env]):
         if any("Sandbox" in kind.__name__ for kind in type(member).__mro__):
             raise refusal(env_id, "a sandbox")
-        if member.tool_defs:
-            raise refusal(env_id, "a model that calls tools")
+        if any(kind.__name__ in _REMOTE_TOOLS for kind in type(member).__mro__):
+            raise refusal(env_id, "tools that are not plain functions")
         if member.rubric.has_group_rewards:
             raise refusal(env_id, "rewards that compare a whole group")
         for rubric in _rubrics(member.rubric):
@@ -79,10 +82,16 @@ class _Client(vf.Client):
     """Only `get_response` is used: there is no service whose format needs converting."""
 
     async def get_response(self, prompt: Any, model: str, *_: Any, **options: Any) -> Any:
-        if options.get("tools"):
-            raise InputError("This environment needs a model that calls tools.")
-        text = await self.client([message.model_dump() for message in prompt])
-        message = ResponseMessage(content=text, finish_reason="stop", is_truncated=False)
+        given = (tool.model_dump(exclude_none=True) for tool in options.get("tools") or ())
+        tools = [{"type": "function", "function": function} for function in given]
+        said = await self.client([message.model_dump() for message in prompt], tools)
+        calls = [ToolCall(id=call["id"], **call["function"]) for call in calls_of(said)]
+        message = ResponseMessage(
+            content=said["content"],
+            tool_calls=calls or None,
+            finish_reason="stop",
+            is_truncated=False,
+        )
         return Response(id="", created=0, model=model, message=message)
 
 

@@ -19,15 +19,18 @@ from pydantic import ValidationError
 from verifiers.v1.clients import ModelContext
 from verifiers.v1.configs.agent import agent_config_fields
 from verifiers.v1.configs.client import EvalClientConfig
+from verifiers.v1.mcp import Toolset
 from verifiers.v1.runtimes.subprocess import SubprocessRuntime
 from verifiers.v1.utils import loaders
 
 from guessgym.adapters.verifiers import harness
-from guessgym.adapters.verifiers.bridge import Ask, Outcome, Problem, in_background
+from guessgym.adapters.verifiers.bridge import Ask, Outcome, Problem
 from guessgym.adapters.verifiers.guard import SANDBOX, guarded, judge_need, refusal, watch
+from guessgym.background import in_background
 from guessgym.errors import InputError
 
 _HARNESS = "guessgym_chat_harness"
+_REMOTE_TOOLS = "tools that are not plain functions"
 _ENDLESS_TASKS = 10_000  # taken from a taskset that never ends
 
 sys.modules[_HARNESS] = harness  # verifiers finds a harness by the name of a top-level module
@@ -60,14 +63,16 @@ def _problems(env_id: str, arguments: Mapping[str, Any]) -> list[Problem]:
     local |= {"model": None, "client": None}  # type: ignore[dict-item]
     env = loaders.load_environment(loaders.resolve_env_config({**settings, name: local}))
     tasks = list(env.taskset if env.taskset.bounded else env.taskset.take(_ENDLESS_TASKS))
-    if env.taskset.toolsets(env.taskset.config):
-        raise refusal(env_id, "a model that calls tools")
+    shared = env.taskset.toolsets(env.taskset.config)
+    if not all(map(_is_plain, shared)):
+        raise refusal(env_id, _REMOTE_TOOLS)
+    env.taskset.toolsets = lambda config: []  # verifiers would serve them over MCP
     for task in tasks:
         if need := _need(task, dict(arguments)):
             raise refusal(env_id, need)
     for method in ("run", "run_background", "open_process", "write"):
         watch(SubprocessRuntime, method)
-    host = _Host(env, partial(guarded, env_id, dict(arguments)))
+    host = _Host(env, shared, partial(guarded, env_id, dict(arguments)))
     return [
         Problem(task.hash, str(getattr(task.data, "answer", "") or ""), partial(host.run, task))
         for task in tasks
@@ -77,12 +82,20 @@ def _problems(env_id: str, arguments: Mapping[str, Any]) -> list[Problem]:
 def _need(task: Any, arguments: dict[str, Any]) -> str | None:
     if task.NEEDS_CONTAINER or task.data.image:
         return "a sandbox"
-    if task.toolsets(task.config):
-        return "a model that calls tools"
+    if not all(map(_is_plain, type(task).toolsets(task.config))):
+        return _REMOTE_TOOLS
     hooks = [task.setup, task.finalize, *task.hooks("metric"), *task.hooks("reward")]
     if any(_reads_runtime(getattr(inspect.unwrap(hook), "__code__", None)) for hook in hooks):
         return SANDBOX
     return next(filter(None, (judge_need(judge, arguments) for judge in task.config.judges)), None)
+
+
+def _is_plain(toolset: Any) -> bool:
+    config = toolset.config
+    elsewhere = (
+        config.url or getattr(config, "colocated", False) or config.runtime.type != "subprocess"
+    )
+    return not elsewhere and type(toolset).register is Toolset.register
 
 
 @cache
@@ -95,8 +108,8 @@ def _reads_runtime(code: Any) -> bool:
 class _Host:
     """Serves the env, and the model that it calls. Each episode's model has a name of its own."""
 
-    def __init__(self, env: Any, guard: Any) -> None:
-        self._guard = guard
+    def __init__(self, env: Any, shared: list[Any], guard: Any) -> None:
+        self._shared, self._guard = shared, guard
         self._env, self._asks, self._stack = env, dict[str, Ask](), AsyncExitStack()
         self._client = in_background(self._start()).result()
         atexit.register(lambda: in_background(self._stack.aclose()).result(timeout=10))
@@ -105,6 +118,11 @@ class _Host:
         self._asks[model := secrets.token_hex(16)] = ask
         try:
             with self._guard():
+                own, task.toolsets = type(task).toolsets(task.config), lambda config: []
+                for toolset in own:
+                    await toolset.setup()
+                    await toolset.setup_task(task.data)
+                harness.TOOLSETS.set([*own, *self._shared])
                 episode = await self._env.run_episode(task, ModelContext(model, self._client))
         finally:
             del self._asks[model]
@@ -121,6 +139,8 @@ class _Host:
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", 0).start()
+        for toolset in self._shared:
+            await toolset.setup()
         await self._stack.enter_async_context(self._env.serving())
         self._stack.push_async_callback(runner.cleanup)
         url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
@@ -128,10 +148,7 @@ class _Host:
 
     async def _complete(self, request: Any) -> Any:
         body = await request.json()
-        message = {
-            "role": "assistant",
-            "content": await self._asks[body["model"]](body["messages"]),
-        }
+        message = await self._asks[body["model"]](body["messages"], body.get("tools") or [])
         choices = [{"index": 0, "finish_reason": "stop", "message": message}]
         head = {"id": "0", "object": "chat.completion", "created": 0, "model": body["model"]}
         return web.json_response({**head, "choices": choices})

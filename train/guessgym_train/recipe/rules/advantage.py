@@ -5,28 +5,39 @@ which does not cancel a level's multiplier. Only differences of rewards count.
 """
 
 from collections.abc import Sequence
+from statistics import fmean
 
 import numpy as np
+from numpy.typing import NDArray
 
 from guessgym_train.engine.base import Sample
-from guessgym_train.recipe.rules import Group, Step
+from guessgym_train.recipe.rules import Group, Step, Trajectory
 
 _EPSILON = 1e-4  # TRL's
 
 
 def samples(groups: Sequence[Group], step: Step) -> list[list[Sample]]:
-    settings, rewards = step.settings, np.array([[e.reward for e in group] for group in groups])
-    above_first = rewards - rewards[:, :1]  # exactly 0 for equals, whatever the rounding
-    weights = above_first - above_first.mean(axis=1, keepdims=True)
+    settings = step.settings
     twice = settings.multi_objective_aggregation == "normalize_then_sum"
-    if twice or settings.scale_rewards == "group":
-        weights /= weights.std(axis=1, ddof=1, keepdims=True) + _EPSILON
+    weights = []
+    for group in groups:
+        above_first = np.array([episode.reward - group[0].reward for episode in group])
+        own = above_first - above_first.mean()  # exactly 0 for equals, whatever the rounding
+        if twice or settings.scale_rewards == "group":
+            own /= _deviation(own)
+        weights.append(own)
     if twice or settings.scale_rewards == "batch":
-        weights /= (weights if twice else rewards).std(ddof=1) + _EPSILON
-    if settings.scale_rewards == "success":
-        rate = np.array([[e.success for e in group] for group in groups]).mean(1, keepdims=True)
-        weights /= np.where(rate > 0, rate.clip(min=1 / rewards.shape[1]), 1)
-    if not settings.negative_advantages:
-        weights = weights.clip(min=0)
-    episodes = (episode for group in groups for episode in group)
-    return [e.weighted(w) for e, w in zip(episodes, weights.ravel().tolist(), strict=True)]
+        rewards = np.array([episode.reward for group in groups for episode in group])
+        scale = _deviation(np.concatenate(weights) if twice else rewards)
+        weights = [own / scale for own in weights]
+    result: list[list[Sample]] = []
+    for group, own in zip(groups, weights, strict=True):
+        if settings.scale_rewards == "success" and (rate := fmean(e.success for e in group)):
+            own /= max(rate, 1 / len(group))
+        own = own if settings.negative_advantages else own.clip(min=0)
+        result += map(Trajectory.weighted, group, own.tolist())
+    return result
+
+
+def _deviation(values: NDArray[np.float64]) -> float:
+    return float(values.std(ddof=min(len(values) - 1, 1))) + _EPSILON

@@ -1,5 +1,6 @@
-"""One self-contained HTML page for one or more runs."""
+"""One self-contained HTML page for one or more runs and saved evaluations."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
@@ -8,17 +9,20 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from guessgym.calls import shown
 from guessgym.errors import InputError
-from guessgym.evaluation.statistics import by_label, confusions, written
+from guessgym.evaluation.saved import SavedEvaluation
+from guessgym.evaluation.statistics import by_label, confusions, curve_point, written
 from guessgym.files import write_atomically
 from guessgym.rollouts import Rollout
 from guessgym_train.runs.dashboards.charts import Chart, Series
 from guessgym_train.runs.folder import STAGES, RunFolder
-from guessgym_train.runs.summary import side_columns
+from guessgym_train.runs.summary import scores, side_columns
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's
 _CONFUSIONS = 12
 _REPLIES = 2000
+_EVALUATION = "evaluation"  # the one stage of a saved evaluation
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,11 @@ class _Run:
 
     @property
     def levels(self) -> list[str]:
-        return [level for level in self.summary["levels"]["base"] if level != "all"]
+        return [level for level in next(iter(self.summary["levels"].values())) if level != "all"]
+
+    @property
+    def last_stage(self) -> str:
+        return str(list(self.summary["intervals"])[-1])
 
     @property
     def confusions(self) -> list[tuple[tuple[str, str], int]]:
@@ -77,6 +85,11 @@ def write_report(folders: Sequence[RunFolder], out: Path) -> None:
     if len(set(names)) < len(names):
         names = [str(folder.path) for folder in folders]
     runs = [_load(*run) for run in zip(folders, names, cycle(_COLOURS))]
+    steps = [point["step"] for run in runs for point in run.history]
+    for run in runs:  # a saved evaluation is a level line
+        if steps and run.last_stage == _EVALUATION:
+            point = curve_point("eval", run.rollouts)
+            run.history.extend({"step": step, **point} for step in (min(steps), max(steps)))
     metrics = ", ".join(dict.fromkeys(run.metric for run in runs))
     charts = [
         Chart(metrics, [line for run in runs for line in run.curves(run.metric)]),
@@ -86,13 +99,18 @@ def write_report(folders: Sequence[RunFolder], out: Path) -> None:
             for title in dict.fromkeys(title for run in runs for title in run.columns)
             if title != "reward"
         ),
-        *(_level_chart(run) for run in runs if run.levels),
+        *(_level_chart(run) for run in runs if run.levels and run.last_stage != _EVALUATION),
     ]
     templates = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
     page = templates.get_template("report.html.jinja").render(
-        runs=runs, charts=charts, stages=STAGES, written=written, most_replies=_REPLIES
+        runs=runs,
+        charts=charts if steps else [],
+        stages=STAGES | {_EVALUATION: _EVALUATION},
+        written=written,
+        shown=shown,
+        most_replies=_REPLIES,
     )
     write_atomically(out, page)
 
@@ -107,7 +125,11 @@ def _level_chart(run: _Run) -> Chart:
 
 def _load(folder: RunFolder, name: str, colour: str) -> _Run:
     if not (folder.path / "summary.json").exists():
-        raise InputError(f"{folder.path}: not a finished run (summary.json is missing).")
+        if (folder.path / "evaluation.json").exists():
+            return _load_evaluation(SavedEvaluation(folder.path), name, colour)
+        raise InputError(
+            f"{folder.path}: not a finished run (summary.json is missing), nor a saved evaluation."
+        )
     run = folder.read_run()
     return _Run(
         name,
@@ -118,3 +140,20 @@ def _load(folder: RunFolder, name: str, colour: str) -> _Run:
         list(folder.read_stages().values())[-1],
         bool(run["candidates"]),
     )
+
+
+def _load_evaluation(saved: SavedEvaluation, name: str, colour: str) -> _Run:
+    file, rollouts, settings = saved.folder / "report.json", saved.rollouts(), saved.settings
+    if not (file.exists() and rollouts):
+        raise InputError(f"{saved.folder}: the evaluation has not ended. Its command resumes it.")
+    report = json.loads(file.read_bytes())
+    summary = scores({_EVALUATION: rollouts}, {}, False) | {
+        **{key: report[key] for key in ("success_metric", "baselines")},
+        "env_id": settings["task"],
+        "data_hash": settings["data_hash"],
+        "config": {"model_name_or_path": settings["model"]},
+        "eval_examples": len({rollout.id for rollout in rollouts}),
+        "split": settings.get("split", "eval"),
+    }
+    form = next((metric for metric in rollouts[0].metrics if metric.startswith("format")), None)
+    return _Run(name, colour, form, summary, [], rollouts, "labels" in report)

@@ -19,16 +19,16 @@ def save_workspace(entity: str | None, project: str, task_id: str) -> str:
         raise InputError("No W&B login. Run `wandb login` or set WANDB_API_KEY.")
     success, form = (task.success_metric, task.format_metric) if task else ("success", "turns")
     sections = {
+        # Only free decoding: among candidates, a reply is well formed by construction.
         "Learning": [
-            _lines(name, [f"{split}/{name}" for split in ("train", "eval", "validation")])
+            _matching(name, f"(eval(_low|_high)?|validation|train_free)/{name}$|baseline/{name}/")
             for name in (success, form, "reward")
         ],
         "Levels": [
-            panels.LinePlot(
-                title=f"{split} by level", x="step", metric_regex=f"^{split}_by_level/{success}/"
-            )
-            for split in ("train", "eval")
+            _matching(f"{name} by level", f"eval_by_level(_low|_high)?/{name}/")
+            for name in (success, form)
         ],
+        "Labels": [_matching("recall", "eval_recall/")],
         "Replies": [
             panels.WeavePanelSummaryTable(table_name="replies/samples"),
             panels.CustomChart.from_table(
@@ -38,6 +38,8 @@ def save_workspace(entity: str | None, project: str, task_id: str) -> str:
             ),
         ],
         "Health": [
+            _lines("as sampled in training", [f"train/{success}", "train/reward"]),
+            _matching("as sampled, by level", f"train_by_level/{success}/"),
             _lines("distinct answers", ["train/distinct_answers", "eval/distinct_answers"]),
             _lines("free decoding", [f"train_free/{form}", f"train_free/{NAMES_A_LABEL}"]),
             _lines(NAMES_A_LABEL, [f"eval/{NAMES_A_LABEL}"]),
@@ -49,7 +51,7 @@ def save_workspace(entity: str | None, project: str, task_id: str) -> str:
             panels.BarPlot(
                 title=success,
                 metrics=[
-                    f"result/{name}/{success}" for name in ("chance", "base", "warmup", "grpo")
+                    f"result/{name}/{success}" for name in ("chance", "base", "warmup", "final")
                 ],
             )
         ],
@@ -77,3 +79,7 @@ def save_workspace(entity: str | None, project: str, task_id: str) -> str:
 
 def _lines(title: str, metrics: Sequence[str]) -> object:
     return panels.LinePlot(title=title, x="step", y=list(metrics))
+
+
+def _matching(title: str, keys: str) -> object:
+    return panels.LinePlot(title=title, x="step", metric_regex=f"^({keys})")

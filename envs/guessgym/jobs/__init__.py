@@ -1,0 +1,1 @@
+"""A job: rows, reward functions and tools, as a game."""

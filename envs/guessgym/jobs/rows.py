@@ -1,0 +1,116 @@
+"""A job's table: a prompt in each row, and whatever else its rewards need."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from guessgym.calls import as_text, read_chat
+from guessgym.data.hub import hub_rows
+from guessgym.data.splits import grouped, shuffled
+from guessgym.data.tables import Row, column_key, read_table
+from guessgym.data.tables.columns import Columns
+from guessgym.errors import InputError, first_few, warn
+from guessgym.game import digest
+from guessgym.task import Example, Messages
+
+_PROMPTS = ("prompt", "question")
+_ANSWERS = ("answer", "solution", "expected", "ground_truth", "target", "completion", "label")
+_TYPED = (".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+_HUB_ID = re.compile(r"\w[\w.-]*/[\w-]+(\.\d[\w-]*)?")
+_CHAT_IN_A_CELL = re.compile(r'\[\s*\{\s*"(role|content)"')
+_MOST_HELD_OUT = 200
+
+
+class Question(NamedTuple):
+    """The `data` of a job's example."""
+
+    messages: Messages
+    is_chat: bool
+    columns: dict[str, Any]  # as the file spells and types them
+
+
+def is_hub_id(name: str) -> bool:
+    return bool(_HUB_ID.fullmatch(name)) and not Path(name).exists()
+
+
+def read_splits(
+    dataset: str, eval_dataset: str | None, prompt_column: str | None
+) -> tuple[list[Example], list[Example]]:
+    """No prompt is on both sides."""
+    train = _examples(dataset, "train", prompt_column)
+    if not eval_dataset:
+        same_prompt = shuffled(grouped(train, _cluster), 0)
+        if len(same_prompt) < 2:
+            raise InputError(f"{dataset}: one prompt cannot be split. Add rows, or --eval_dataset.")
+        held_out: list[Example] = []
+        while len(same_prompt) > 1 and len(held_out) < min(max(len(train) // 5, 1), _MOST_HELD_OUT):
+            held_out += same_prompt.pop()
+        held_out, seen = held_out[:_MOST_HELD_OUT], set(map(_cluster, held_out))
+    else:
+        held_out = _examples(eval_dataset, "test", prompt_column)
+        seen = set(map(_cluster, held_out))
+        if both := [example.where for example in train if _cluster(example) in seen]:
+            warn(
+                f"{len(both)} train rows have a prompt of {eval_dataset}: {first_few(both, 3)}. "
+                "New runs leave them out."
+            )
+    return [example for example in train if _cluster(example) not in seen], held_out
+
+
+def chat_in(row: Row, *names: str) -> Messages | None:
+    """None if the cell is plain text."""
+    value = row.value(*names)
+    if isinstance(value, str) and _CHAT_IN_A_CELL.match(value):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f"{row.where}: the chat in {names[0]!r} is broken JSON ({error})."
+            ) from None
+    return read_chat(value, row.where) if isinstance(value, list | dict) else None
+
+
+def _examples(name: str, split: str, prompt_column: str | None) -> list[Example]:
+    prompts = [prompt_column] if prompt_column else _PROMPTS
+    if is_hub_id(name):
+        rows = hub_rows(name, split, "its file")
+        if (wanted := Columns([prompts])).missing(rows[0].written):
+            raise wanted.error(name, rows[0].written)
+    else:
+        rows = read_table(Path(name).expanduser(), [prompts])
+    spellings = {column_key(written): written for row in rows for written in row.written}
+    columns = {written: [row.value(key) for row in rows] for key, written in spellings.items()}
+    if not is_hub_id(name) and Path(name).suffix.lower() not in _TYPED:
+        columns = {written: _numbers(cells) or cells for written, cells in columns.items()}
+    examples = []
+    for number, row in enumerate(rows):
+        chat, answer = chat_in(row, *prompts), row.value(*_ANSWERS)
+        messages = chat or [{"role": "user", "content": row.required(*prompts)}]
+        if messages[-1]["role"] == "assistant":
+            raise InputError(f"{row.where}: the prompt ends with the assistant's own turn.")
+        data = Question(messages, bool(chat), {n: cells[number] for n, cells in columns.items()})
+        key = " ".join(as_text([[m["role"], m["content"]] for m in messages]).split()).casefold()
+        text, gold = messages[-1]["content"], "" if answer is None else as_text(answer)
+        group = digest(key)[:16]
+        examples.append(
+            Example(f"{split}-{number + 1}", text, gold, group=group, data=data, where=row.where)
+        )
+    return examples
+
+
+def _cluster(example: Example) -> str:
+    return example.cluster
+
+
+def _numbers(cells: Sequence[Any]) -> list[Any] | None:
+    """If every cell is a number that reads back as it was written: 12, but not 007."""
+    try:
+        numbers = [json.loads(cell.strip()) for cell in cells]
+    except (ValueError, AttributeError, RecursionError):
+        return None
+    pairs = zip(numbers, cells, strict=True)
+    exact = all(type(n) is int or (type(n) is float and math.isfinite(n)) for n in numbers)
+    return numbers if exact and all(str(number) == cell.strip() for number, cell in pairs) else None

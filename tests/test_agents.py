@@ -1,0 +1,224 @@
+"""A local model that calls tools: its format, its training, and using it."""
+
+import copy
+import json
+import shutil
+import subprocess
+import time
+from importlib.resources import files
+
+import httpx
+import pytest
+
+import job_files
+import wandb_files
+from guessgym import InputError
+from guessgym.calls import arguments_of, read_chat
+from guessgym.jobs.tools import Toolbox
+from guessgym_train import Agent, TrainConfig, train
+from guessgym_train.models.codec import ChatCodec
+from guessgym_train.runs.folder import RunFolder
+from samples import BIN, ROOT, free_port, write_jsonl
+from test_demo import demo, expect
+from test_predict import is_up
+from tiny import save_tiny_model, tiny_tokenizer
+
+pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
+TOOLS = Toolbox([job_files.price, job_files.stock]).schemas
+TEMPLATES = {
+    "smollm2": "<|im_end|>",
+    "gemma": "<end_of_turn>",
+    "qwen2_5": "<|im_end|>",
+    "qwen3": "<|im_end|>",
+    "llama3_2": "<|eot_id|>",
+}
+AWKWARD = 'é "x" </tool_call>)], <pad>'
+
+
+def codec_with(template):
+    tokenizer = copy.deepcopy(tiny_tokenizer())
+    tokenizer.add_special_tokens({"eos_token": TEMPLATES[template], "bos_token": "<s>"})
+    tokenizer.chat_template = (files("trl") / f"chat_templates/{template}.jinja").read_text("utf-8")
+    return ChatCodec(tokenizer)
+
+
+def worked(question, *calls):
+    said = [{"function": {"name": name, "arguments": given}} for name, given, _ in calls]
+    results = [{"role": "tool", "content": result} for *_, result in calls]
+    return [
+        {"role": "user", "content": question},
+        {"role": "assistant", "tool_calls": said},
+        *results,
+    ]
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_a_call_reads_back_as_it_was_written_and_results_stay_text(template):
+    codec, given = codec_with(template), {"item": AWKWARD.removesuffix("<pad>"), "count": 2}
+    chat = read_chat(worked("?", ("price", given, [AWKWARD, TEMPLATES[template]])), "")
+    prompt, reply = codec.turn(chat[:2], TOOLS)
+    [call] = codec.calling(reply, 1, False)["tool_calls"]
+    assert (call["function"]["name"], arguments_of(call)) == ("price", given)
+    later, end = codec.prompt(chat, TOOLS), codec.tokenizer.eos_token_id
+    assert "The price of an item." in codec.text(prompt) and reply[-1] == end
+    assert later.count(end) == prompt.count(end) + 2 and 0 not in later
+    assert codec.calling(codec.reply("[1, 2] is (a) list"), 1, False) is None
+    both = read_chat(worked("?", ("price", given, "first"), ("stock", {"item": "b"}, "second")), "")
+    assert (
+        0 < (text := codec.text(codec.prompt(both, TOOLS))).rindex("first") < text.rindex("second")
+    )
+
+
+@pytest.mark.parametrize(
+    ("template", "text"),
+    [
+        ("smollm2", '[price(item=), stock(item="a"), price(item="b'),
+        (
+            "qwen2_5",
+            '<tool_call>{"name": </tool_call><tool_call>{"name": "stock", "arguments": '
+            '{"item": "a"}}</tool_call><tool_call>{"name": "price", "arguments": {}}',
+        ),
+    ],
+)
+def test_broken_and_cut_off_calls_are_kept_apart_from_a_good_one(template, text):
+    codec = codec_with(template)
+    calls = codec.calling(codec.opening(text), 1, True)["tool_calls"]
+    assert list(map(arguments_of, calls)) == [None, {"item": "a"}, None]
+
+
+@pytest.fixture(scope="module")
+def agent_run(tmp_path_factory):
+    """A tiny model that has learned to ask for a price. Its job's files lie beside the run."""
+    folder = tmp_path_factory.mktemp("job")
+    shutil.copy(ROOT / "tests/job_files.py", folder / "mine.py")
+    words = ["old", "red", "gold", "tall", "neat", "worn", "dark", "pale", "wide", "bold"]
+    rows = [{"question": f"{w} {i}", "answer": p} for w in words for i, p in (("a", 1), ("b", 2))]
+    demos = [
+        [
+            *worked(
+                row["question"], ("price", {"item": row["question"][-1]}, {"price": row["answer"]})
+            ),
+            {"role": "assistant", "content": str(row["answer"])},
+        ]
+        for row in rows
+    ]
+    config = TrainConfig(
+        model_name_or_path=save_tiny_model(folder / "model", hidden_size=96, initializer_range=0.1),
+        dataset=str(write_jsonl(folder / "rows.jsonl", rows)),
+        demos=str(write_jsonl(folder / "demos.jsonl", [{"messages": chat} for chat in demos])),
+        reward=f"{folder}/mine.py:correct",
+        tools=f"{folder}/mine.py:price",
+        output_dir=str(folder / "run"),
+        **{"demo_steps": 120, "learning_rate": 0.01, "max_steps": 2, "dtype": "float32"},
+    )
+    train(config)
+    return folder / "run"
+
+
+def test_demos_teach_calls_and_transcripts_show_them(agent_run):
+    stages = RunFolder(agent_run).read("summary.json")["stages"]
+    assert stages["base"]["success"] == 0 and list(stages)[-2:] == ["demos", "grpo"]
+    assert [stages["grpo"][name] for name in ("success", "tool_calls", "format_reward")] == [
+        1,
+        1,
+        1,
+    ]
+    assert "price(item=&#34;" in (agent_run / "report.html").read_text()
+    [log] = agent_run.glob("wandb/offline-run-*/*.wandb")
+    assert any("train/tool_errors" in point for point in wandb_files.history(log))
+    tables = [file.read_text() for file in log.parent.rglob("*.table.json")]
+    assert any("assistant: price(item=" in table and "tool: {" in table for table in tables)
+
+
+def test_an_agent_replies_as_its_run_did_also_from_an_export_and_a_server(agent_run, tmp_path, cli):
+    export, port, played = (
+        str(tmp_path / "export"),
+        free_port(),
+        RunFolder(agent_run).read_stages()["grpo"],
+    )
+    assert cli("export", agent_run, export, "--with-prompt")[0] == 0
+    command = [BIN / "transformers", "serve", export, "--host", "127.0.0.1", "--port", str(port)]
+    with subprocess.Popen(command) as server:
+        try:
+            for folder in (agent_run, export):
+                agent = Agent.load(folder, tools=[job_files.price])
+                assert agent.replies(r.text for r in played) == [r.reply for r in played]
+            assert agent.reply([{"role": "user", "content": played[0].text}]) == played[0].reply
+            client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False)
+            while not is_up(client):
+                assert server.poll() is None
+                time.sleep(0.2)
+            job = ["--dataset", agent_run.parent / "rows.jsonl", "--reward", "job_files:correct"]
+            served = ["-m", export, "-b", f"http://127.0.0.1:{port}/v1", "-c", 1, "--json"]
+            metrics = json.loads(cli("eval", *job, "--tools", "job_files:price", *served)[1])[
+                "metrics"
+            ]
+        finally:
+            server.kill()
+    assert [metrics[name]["mean"] for name in ("success", "tool_calls")] == [1, 1]
+    with pytest.raises(InputError, match=r"tools=\[price\]"):
+        Agent.load(export)
+
+
+def test_a_person_asks_the_agent_in_the_browser(agent_run, browser):
+    with demo(agent_run, browser) as page:
+        page.get_by_label("Your question").fill("old b")
+        page.get_by_label("Your question").press("Enter")
+        steps = 'You: old b\nModel: price(item="b")\nTool: {"price": 2}\nModel: 2'
+        expect(page.get_by_label("Transcript")).to_have_value(steps)
+
+
+def test_a_run_on_a_job_is_evaluated_and_resumed_from_anywhere(
+    tiny_model, tmp_path, cli, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "tests/job_files.py", "mine.py")
+    write_jsonl(tmp_path / "rows.jsonl", [{"prompt": f"Say {n}", "answer": n} for n in range(20)])
+    other = write_jsonl(tmp_path / "other.jsonl", [{"prompt": "new", "answer": 1}])
+    flags = [
+        "--dataset",
+        "rows.jsonl",
+        "--reward",
+        "mine.py:correct,uneven",
+        "--reward_weights",
+        0,
+        1,
+    ]
+    flags += ["--model_name_or_path", tiny_model, "--max_steps", 2, "--max_completion_length", 4]
+    assert cli("train", *flags, "--report_to", "none", "--output_dir", "run")[0] == 0
+    monkeypatch.chdir(ROOT)
+    (tmp_path / "mine.py").write_text((tmp_path / "mine.py").read_text() + "# edited")
+    status, _, said = cli("train", "--resume_from_checkpoint", tmp_path / "run", "--max_steps", 3)
+    assert status == 0 and "mine.py has changed" in said
+    flags = [
+        "-m",
+        tmp_path / "run",
+        "--reward",
+        "job_files:correct",
+        "--reward-weights",
+        1,
+        "--json",
+    ]
+    assert json.loads(cli("eval", *flags)[1])["examples"] == 4
+    assert json.loads(cli("eval", *flags, "--eval_dataset", other)[1])["examples"] == 1
+
+
+def test_unscored_episodes_are_left_out_of_training(quick, tmp_path):
+    rows = write_jsonl(
+        tmp_path / "a.jsonl", [{"prompt": f"Say {n}", "answer": n} for n in range(20)]
+    )
+    job = {"dataset": str(rows), "reward": "job_files:uneven", "env_args": None}
+    train(quick(**job, max_completion_length=3, prompts_per_step=16, max_eval_examples=-1))
+    [point, _] = [
+        p
+        for p in RunFolder(tmp_path / "run").read("history.json")["history"]
+        if "train/reward" in p
+    ]
+    assert 0 < point["train/unscored"] < 0.5 and 0.7 < point["train/reward"] < 1.3
+
+
+def test_a_teacher_writes_demos_for_a_task(quick, trained_run, tmp_path, cli):
+    assert cli("eval", "-m", trained_run, "--split", "train", "-o", tmp_path / "teacher")[0] == 0
+    settings = {"demo_steps": 80, "max_steps": 0, "format_warmup_steps": 0, "max_eval_examples": -1}
+    stages = train(quick(demos=str(tmp_path / "teacher"), **settings))["stages"]
+    assert stages["demos"]["brand_exact_match"] > 0.7

@@ -1,0 +1,83 @@
+"""A trained run or its export as an assistant, with its tools."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from guessgym.calls import read_chat
+from guessgym.episode import play
+from guessgym.errors import InputError, warn
+from guessgym.game import Case
+from guessgym.jobs.game import JobGame
+from guessgym.jobs.rows import Question
+from guessgym.jobs.tools import Toolbox
+from guessgym.rollouts import transcript
+from guessgym.task import Example, Messages
+from guessgym_train.models.policy import Policy
+from guessgym_train.predict.local import load_policy
+from guessgym_train.runs.card import Card
+from guessgym_train.runs.record import filled
+
+Prompt = str | Messages
+_AT_ONCE = 64
+_USUAL_REPLY_TOKENS = 128  # where an export does not say
+
+
+class Agent:
+    """It prompts and decodes as the run's evaluation did."""
+
+    def __init__(self, policy: Policy, card: Card, toolbox: Toolbox) -> None:
+        self._policy, self._card, self._toolbox = policy, card, toolbox
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        tools: Sequence[Callable[..., Any]] = (),
+        device: str | None = None,
+    ) -> "Agent":
+        """From a run folder or an export. The model is loaded once, and no file is imported."""
+        if not (card := Card.of(name := os.fspath(path))):
+            raise InputError(f"{name}: not a run folder of `guessgym train`, nor an export.")
+        toolbox = Toolbox(tools)
+        trained, given = ([t["function"]["name"] for t in s] for s in (card.tools, toolbox.schemas))
+        if missing := [each for each in trained if each not in given]:
+            raise InputError(
+                f"{name} was trained with tools. Pass tools=[{', '.join(missing)}] too."
+            )
+        new = [tool for tool in toolbox.schemas if tool["function"]["name"] not in trained]
+        toolbox.schemas = [*card.tools, *new]  # in the words and the order that it knows
+        return cls(load_policy(name, device=device), card, toolbox)
+
+    def reply(self, prompt: Prompt) -> str:
+        """The final reply, after any tool calls. `prompt` is a text or a chat."""
+        return self.replies([prompt])[0]
+
+    def replies(self, prompts: Iterable[Prompt]) -> list[str]:
+        if isinstance(prompts, str):
+            raise TypeError("Give a list of prompts, or call reply().")
+        return [str(chat[-1]["content"]) for chat in self._transcripts(list(prompts))]
+
+    def _transcripts(self, prompts: Sequence[Prompt]) -> list[Messages]:
+        examples = [self._example(f"Prompt {n}", prompt) for n, prompt in enumerate(prompts, 1)]
+        game, card = JobGame([[], examples], self._toolbox), self._card
+        game.max_turns, chats = card.max_turns, []
+        player = self._policy.player(
+            card.max_completion_length or _USUAL_REPLY_TOKENS, flag="a reply of"
+        )
+        for first in range(0, len(examples), _AT_ONCE):
+            cases = [Case("eval", n) for n in range(len(examples))[first : first + _AT_ONCE]]
+            for episode in play(game, cases, player):
+                if episode.truncated or episode.turns[-1].reply.cut_off:
+                    warn(f"{episode.example.id} ran out of the run's turns or tokens.")
+                chats.append(transcript(episode))
+        return chats
+
+    def _example(self, name: str, prompt: Prompt) -> Example:
+        if not isinstance(prompt, str):
+            messages = read_chat(prompt, name)
+        elif self._card.prompt and not self._card.takes_photos:
+            messages = filled(self._card.prompt, prompt)
+        else:
+            messages = [{"role": "user", "content": prompt}]
+        return Example(name, "", data=Question(messages, True, {}))
