@@ -71,3 +71,26 @@ class PartlyLabelled(Task):
 
 class WordCount(Short):
     """Named as an installed task is."""
+
+
+class Crossroads(gymnasium.Env):
+    """Going costs 1. Then `go on` wins 4 half of the time, and `go` loses 2. `stay` ends it."""
+
+    def __init__(self, second=("go on", "go")):
+        self.second = list(second)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.gone = False
+        chat = [{"role": "system", "content": "Play."}, {"role": "user", "content": "old"}]
+        return "old", {"legal_replies": ["go", "stay"], "messages": chat}
+
+    def step(self, action):
+        assert action in (self.second if self.gone else ["go", "stay"])
+        if action == "stay":
+            return "", 0.0, True, False, {}
+        if not self.gone:
+            self.gone = True
+            return "red", -1.0, False, False, {"legal_replies": self.second}
+        reward = 4.0 * (self.np_random.random() < 0.5) if action == "go on" else -2.0
+        return "", reward, True, False, {"is_success": action == "go on"}

@@ -136,7 +136,9 @@ def test_a_finished_classifier_goes_on_from_its_adapter_or_refuses(released, cli
 
 @since_8d63f24
 def test_presets_keep_their_settings(released):
-    for name, settings in stored(released, "names.json")["presets"].items():
+    presets = stored(released, "names.json")["presets"]
+    del presets["guess_number"]  # it now has the defaults for legal replies
+    for name, settings in presets.items():
         assert settings.items() <= parse_flags(["--config", name]).settings.items(), name
 
 

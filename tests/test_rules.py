@@ -1,10 +1,11 @@
 """Each rule's weights, against values worked out from its formula."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 
-from guessgym_train.recipe.rules import RuleSettings, Step, Trajectory, find_rule
+from guessgym_train.recipe.rules import RuleSettings, Trajectory, find_rule
 
 
 def weights(rule, *groups, scale="none", negative=True, logprobs=()):
@@ -17,8 +18,9 @@ def weights(rule, *groups, scale="none", negative=True, logprobs=()):
         for number, group in enumerate(groups)
     ]
     settings = RuleSettings(rule, scale, negative, "sum_then_normalize", 0)
-    step = Step(settings, 0, lambda asked: list(logprobs or [0.0] * len(asked)))
-    return [sample.weight for [sample] in find_rule(rule)(episodes, step)]
+    step = SimpleNamespace(settings=settings, progress=0)
+    step.logprobs = lambda asked: list(logprobs or [0.0] * len(asked))
+    return [sample.weight for [sample] in find_rule(rule).samples(episodes, step)]
 
 
 @pytest.mark.parametrize("offset", [0, 1e9, -1e9])

@@ -10,6 +10,8 @@ import gymnasium
 class GuessNumber(gymnasium.Env[str, str]):
     """Half of the reward is for finding the number, and half for narrowing it down."""
 
+    metadata = {"history": "all"}
+
     def __init__(self, largest: int = 16, turns: int = 4) -> None:
         self.largest, self.turns = largest, turns
         self.observation_space = self.action_space = gymnasium.spaces.Text(
@@ -21,7 +23,7 @@ class GuessNumber(gymnasium.Env[str, str]):
         self.secret = int(self.np_random.integers(1, self.largest + 1))
         self.possible, self.turn = range(1, self.largest + 1), 0
         rules = f"I say higher or lower, and you have {self.turns} guesses. Reply with a number."
-        return f"Find my number from 1 to {self.largest}. {rules}", {}
+        return f"Find my number from 1 to {self.largest}. {rules}", self._offer()
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
         self.turn += 1
@@ -37,7 +39,11 @@ class GuessNumber(gymnasium.Env[str, str]):
             said, self.possible = "right", range(guess, guess + 1)
         found = guess == self.secret
         reward = (math.log(len(before) / len(self.possible), self.largest) + found) / 2
-        return said, reward, found or self.turn == self.turns, False, {"is_success": found}
+        info = {"is_success": found, **self._offer()}
+        return said, reward, found or self.turn == self.turns, False, info
+
+    def _offer(self) -> dict[str, Any]:
+        return {"legal_replies": [str(number) for number in range(1, self.largest + 1)]}
 
     def blind_reply(self, rng: random.Random) -> str:
         return str(rng.randint(1, self.largest))

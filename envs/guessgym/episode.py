@@ -1,6 +1,7 @@
 """The one loop that plays a batch of episodes against a player."""
 
 import math
+import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 from guessgym.errors import ENV_FAILED, InputError
 from guessgym.game import Case, Env, Game
+from guessgym.replies import split_reasoning
 from guessgym.task import Example, Messages, continued
 
 
@@ -26,6 +28,7 @@ class Turn(NamedTuple):
     messages: Messages  # all that the player saw
     reply: Reply
     reward: float
+    legal: tuple[str, ...] = ()
 
 
 @dataclass(eq=False, slots=True)
@@ -36,11 +39,14 @@ class Episode:
     env: Env
     messages: Messages = field(default_factory=list)  # what the player sees next
     tools: Sequence[dict[str, Any]] = ()  # the schemas of those that it may call
+    legal: tuple[str, ...] = ()  # the replies that it may give now, if the env lists them
     turns: list[Turn] = field(default_factory=list)
     info: dict[str, Any] = field(default_factory=dict)  # of the latest step
     level: str = "all"
     last_observation: Any = ""
     ended: bool = False
+    terminated: bool = False  # by the game's own rules, and not for time
+    illegal: bool = False  # ended by a reply that was not listed
     truncated: bool = False  # ended by us, at the limit on turns or of the model's context
     unscored: bool = False  # no reward applies to it, so it is left out
 
@@ -50,7 +56,8 @@ class Episode:
 
 
 # A player answers the waiting episodes in any order. None says that it can take no more of one,
-# and an episode that it leaves unanswered is given up.
+# LATER that it is to be asked again, and an episode that it leaves unanswered is given up.
+LATER = Reply("")
 Answer = Callable[[Episode, Reply | None], None]
 Player = Callable[[Sequence[Episode], Answer], None]
 
@@ -67,10 +74,15 @@ def play(
         waiting = list(episodes)
 
         def answer(episode: Episode, reply: Reply | None) -> None:
+            if reply is LATER:
+                return waiting.append(episode)
             if reply is not None:
                 _step(game, episode, reply)
             if not episode.ended and (reply is None or len(episode.turns) >= game.max_turns):
                 episode.ended = episode.truncated = True
+            cut_short = episode.legal and episode.ended and not episode.terminated
+            if cut_short and isinstance(episode.last_observation, str):
+                _observe(game, episode)  # so that a rule knows where time ran out
             if not episode.ended:
                 waiting.append(episode)
             elif not game.judges_batches:
@@ -108,33 +120,72 @@ def openings(game: Game, cases: Sequence[Case]) -> list[Episode]:
     return play(game, cases, lambda episodes, answer: None)
 
 
+def random_replies(game: Game, episode: Episode, rng: random.Random) -> Sequence[str]:
+    """Well-formed replies to the episode as it stands, chosen without the solution."""
+    return episode.legal or game.random_replies(episode.env, rng)
+
+
+def latest(messages: Messages) -> Messages:
+    """What `--history last` shows."""
+    return [*(m for m in messages[:-1] if m["role"] == "system"), *messages[-1:]]
+
+
 def _begin(game: Game, row: int, case: Case, env: Env) -> Episode:
     episode = Episode(row, case, game.example(case.split, case.position), env)
     with _naming(episode):
         observation, info = game.reset(env, case)
         chat = game.messages(env, observation, info)
         episode.messages = chat or [{"role": "user", "content": _text(observation)}]
+        episode.legal = _legal(game, info)
     episode.tools = game.tools_in(info)
     episode.level = str(info.get("level", episode.example.level))
     return episode
 
 
 def _step(game: Game, episode: Episode, reply: Reply) -> None:
+    if episode.legal and reply.text not in episode.legal:
+        meant = split_reasoning(reply.text)[0].strip()
+        alike = [move for move in episode.legal if move.strip().casefold() == meant.casefold()]
+        if not alike:  # the env never sees it
+            episode.turns.append(Turn(episode.messages, reply, 0.0, episode.legal))
+            episode.ended = episode.terminated = episode.illegal = True
+            episode.info, episode.last_observation = (
+                {"is_success": False},
+                "That is no legal reply.",
+            )
+            return
+        reply = reply._replace(
+            message={"role": "assistant", "content": meant if meant in alike else alike[0]}
+        )
     with _naming(episode):
         observation, reward, terminated, truncated, episode.info = game.step(episode.env, reply)
         if not math.isfinite(reward):
             raise InputError(f"The environment gave the reward {reward}.")
-        episode.turns.append(Turn(episode.messages, reply, float(reward)))
+        episode.turns.append(Turn(episode.messages, reply, float(reward), episode.legal))
+        episode.terminated = bool(terminated)
         episode.ended, episode.last_observation = bool(terminated or truncated), observation
 
 
 def _observe(game: Game, episode: Episode) -> None:
-    if episode.turns:
+    if episode.turns and episode.messages is episode.turns[-1].messages:
         with _naming(episode):
             reply, observation = episode.turns[-1].reply, episode.last_observation
             said = reply.as_message()["content"] if game.hides_reasoning else reply.text
             chat = game.messages(episode.env, observation, episode.info)
             episode.messages = chat or continued(episode.messages, said, _text(observation))
+            if (game.history or ("last" if episode.turns[0].legal else "all")) == "last":
+                episode.messages = latest(episode.messages)
+            episode.legal = () if episode.ended else _legal(game, episode.info)
+
+
+def _legal(game: Game, info: dict[str, Any]) -> tuple[str, ...]:
+    if (listed := info.get("legal_replies")) is None or game.ignores_legal_replies:
+        return ()
+    if isinstance(listed, str) or not all(isinstance(move, str) for move in listed):
+        raise InputError(f'info["legal_replies"] must be a list of texts, not {listed!r:.80}.')
+    if not len(listed):
+        raise InputError('info["legal_replies"] is empty, though the episode has not ended.')
+    return tuple(dict.fromkeys(map(str, listed)))
 
 
 def _text(observation: Any) -> str:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Env = gymnasium.Env[Any, str]
 MAX_TURNS = 16
+HISTORIES = ("all", "last")
 
 
 class Case(NamedTuple):
@@ -40,6 +41,8 @@ class Game(ABC):
     success_metric = "success"
     format_metric: str | None = None
     max_turns = MAX_TURNS
+    history: str | None = None  # "all" or "last"; by default the latter if it lists legal replies
+    ignores_legal_replies = False  # as runs did that were made before there were any
     one_turn = False
     has_examples = False  # with a text or a photo, from which the prompt is made
     shows_photos = False

@@ -1,7 +1,7 @@
 """Reading the answer out of a reply, in time linear in its length."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from guessgym.limits import MAX_REPLY_CHARS
 
@@ -85,3 +85,9 @@ def with_reasoning(content: str | None, reasoning: str | None) -> str:
     if not reasoning:
         return content or ""
     return f"<think>{_THINK_TAG.sub('', reasoning)}</think>{content or ''}"
+
+
+def listing(legal: Sequence[str]) -> str:
+    """For an API model or a person."""
+    apart = "\n" if any("," in move for move in legal) else ", "
+    return f"Reply with exactly one of these:{apart[-1]}{apart.join(legal)}"

@@ -50,6 +50,7 @@ def record(game: Game, episode: Episode) -> Rollout:
     reply = turns[-1].reply.text if turns else ""
     opening = turns[0].messages if turns else episode.messages
     metrics = game.metrics(info, episode.reward, len(turns))
+    metrics |= {"illegal_reply": float(episode.illegal)} if turns and turns[0].legal else {}
     photos = [] if metrics[game.success_metric] else image_urls(opening)
     return Rollout(
         example.id,
@@ -92,7 +93,11 @@ def transcript(episode: Episode) -> list[dict[str, Any]]:
         roles = [message["role"] for message in turn.messages]
         # Only what follows the latest reply is new.
         new = roles[::-1].index("assistant") if number and "assistant" in roles else len(roles)
-        said += turn.messages[len(roles) - new :]
+        said += [
+            m
+            for m in turn.messages[len(roles) - new :]
+            if not (m in said[:1] and m["role"] == "system")
+        ]
         own = turn.reply.as_message()
         said.append(own if own.get("tool_calls") else own | {"content": turn.reply.text})
     if episode.last_observation and isinstance(episode.last_observation, str):

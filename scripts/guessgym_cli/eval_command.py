@@ -146,7 +146,7 @@ def _held_out(args: argparse.Namespace) -> tuple[Game, list[Case]]:
     if options.job_arguments(args) and run["env_id"] != JOB:
         raise InputError(f"{folder.path} is no run on a --dataset, so it takes no job's flags.")
     game = record.reopen(run, args.task, *arguments)
-    game.max_turns = args.max_turns or game.max_turns
+    game.max_turns, game.history = args.max_turns or game.max_turns, args.history or game.history
     if game.data_hash() == run["data_hash"] or not game.has_examples or args.eval_dataset:
         return game, game.held_out(args.num_examples)
     if any(run["task_arguments"].get(name) != value for name, value in arguments[0].items()):
@@ -158,7 +158,9 @@ def _held_out(args: argparse.Namespace) -> tuple[Game, list[Case]]:
 def _describe(game: Game) -> dict[str, Any]:
     """What a saved evaluation must share with this one to be continued."""
     arguments = game.resolved_arguments() if game.task else dict(game.arguments)
-    settings = {"task_arguments": arguments, "data_hash": game.data_hash()}
+    settings: dict[str, Any] = {"task_arguments": arguments, "data_hash": game.data_hash()}
+    if game.history == "last":
+        settings["history"] = game.history
     if game.files:
         settings["files"] = [file_hash(file) for file in game.files]
     if game.source:

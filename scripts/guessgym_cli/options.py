@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from guessgym.errors import InputError
-from guessgym.game import Game
+from guessgym.game import HISTORIES, Game
 from guessgym.jobs.game import JOB
 from guessgym.loader import open_game
 from guessgym.registry import parse_task_arguments
@@ -33,6 +33,7 @@ def add_env(parser: argparse.ArgumentParser) -> None:
     add("-a", "--env-args", "--env_args", metavar="JSON", help="the environment's arguments")
     add("--eval-env-args", "--eval_env_args", metavar="JSON", help="those that differ for eval")
     add("--max-turns", "--max_turns", type=at_least(1), metavar="N", help="of an episode (16)")
+    add("--history", choices=HISTORIES, help="last shows only the latest observation")
     job = parser.add_argument_group("a job, in place of ENV").add_argument
     job("--dataset", metavar="FILE", help="a table of prompts, or a hub id")
     job("--eval-dataset", "--eval_dataset", metavar="FILE", help="by default a fifth is held out")
@@ -59,6 +60,7 @@ def game(args: argparse.Namespace) -> Game:
         raise InputError("Name either an environment, or a job by its --dataset and --reward.")
     opened = open_game(args.task or JOB, *env_arguments(args))
     opened.max_turns = args.max_turns or opened.max_turns
+    opened.history = args.history or opened.history
     return opened
 
 

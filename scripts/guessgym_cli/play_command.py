@@ -7,6 +7,7 @@ from functools import partial
 from guessgym.episode import Episode, Reply, play, replying
 from guessgym.errors import InputError
 from guessgym.game import Case, Game
+from guessgym.replies import listing
 from guessgym.rollouts import record
 from guessgym.task import SPLITS, text_of
 from guessgym.terminal import say
@@ -52,6 +53,8 @@ def _ask(game: Game, title: str, episode: Episode) -> str | Reply | None:
             names = ", ".join(function["parameters"].get("properties", ()))
             say(f"You can call {function['name']}({names}): {function['description']}")
     say("\n\n".join(text_of(message["content"]) for message in shown))
+    if episode.legal:
+        say(listing(episode.legal))
     try:
         return game.typed(input("> "))
     except (EOFError, KeyboardInterrupt):

@@ -10,13 +10,14 @@ from transformers.utils import is_liger_kernel_available
 from trl import GRPOConfig
 
 from guessgym.errors import InputError, unknown
-from guessgym.game import MAX_TURNS
+from guessgym.game import HISTORIES, MAX_TURNS
 from guessgym.jobs.game import JOB
 from guessgym.registry import find_task, parse_task_arguments, task_class
 from guessgym_train.models.hardware import best_dtype, checked_device
 
 _ONE_OF = {
     "scale_rewards": ("success", "none", "group", "batch"),
+    "history": (None, *HISTORIES),
     "dtype": ("auto", "float32", "bfloat16", "float16"),
     "loss_type": ("grpo", "bnpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo"),
     "importance_sampling_level": ("token", "sequence"),
@@ -34,6 +35,16 @@ def _setting(
     setting = field(default=default, metadata={"help": text, **more})
     _WITHOUT_LABELS[setting], _LEAST[setting] = default if plain is None else plain, least
     return setting
+
+
+# Over the table's second column, for an env that lists its legal replies.
+WITH_LEGAL_REPLIES = {
+    "objective": "credit",
+    "prompts_per_step": 4,
+    "num_generations": 4,
+    "learning_rate": 2e-3,
+    "format_warmup_steps": 6,
+}
 
 
 def defaults(with_labels: bool) -> dict[str, Any]:
@@ -59,6 +70,7 @@ class TrainConfig(GRPOConfig):
     tools: str | None = _setting(None, "Functions for the model to call, as file.py:name,...")
     demos: str | None = _setting(None, "Worked examples: chats, a table or a saved evaluation.")
     max_turns: int = _setting(MAX_TURNS, "Turns after which an episode is ended.", least=1)
+    history: str | None = _setting(None, "all, or last: only the latest observation is shown.")
     seeds: str | None = _setting(None, "Run once for each, as in 1,2,3, and report the spread.")
     max_eval_examples: int = _setting(300, "Cap on each evaluation; -1 for all.", plain=200)
     eval_steps: float = _setting(0.25, "Steps or share of the run between evaluations.", least=0)
@@ -93,7 +105,7 @@ class TrainConfig(GRPOConfig):
     distractors: float = _setting(
         0.0, "Share of train texts that get a sentence of another.", least=0
     )
-    objective: str | None = _setting(None, "likelihood, or advantage; see docs/training.md.")
+    objective: str | None = _setting(None, "advantage, likelihood or credit; see docs/training.md.")
     annealing: float = _setting(0.0, "Share of the run in which likelihoods sharpen.", least=0)
     sample_candidates: bool = _setting(True, "Sample only the task's candidates.", plain=False)
     explore_failed_groups: bool = _setting(True, "Try unsampled candidates.", plain=False)
@@ -183,7 +195,7 @@ class TrainConfig(GRPOConfig):
                 raise InputError(f"--{name} must be a number of at least {least}, not {value!r}.")
         for name, known in _ONE_OF.items():
             if (value := getattr(self, name)) not in known:
-                raise unknown(f"--{name}", str(value), known)
+                raise unknown(f"--{name}", str(value), filter(None, known))
         if self.use_liger_kernel and not is_liger_kernel_available():  # else it fails at step 1
             raise InputError("--use_liger_kernel needs the package liger-kernel.")
         if self.dataset and self._given.get("env_id", JOB) != JOB:

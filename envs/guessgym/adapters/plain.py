@@ -6,8 +6,8 @@ from typing import Any
 
 from gymnasium import spaces
 
-from guessgym.errors import InputError
-from guessgym.game import Case, Env, Game, digest, file_arguments
+from guessgym.errors import InputError, unknown
+from guessgym.game import HISTORIES, Case, Env, Game, digest, file_arguments
 from guessgym.task import Example
 
 _EVAL_EPISODES = 200
@@ -24,6 +24,9 @@ class PlainGame(Game):
         super().__init__(make)
         with self.envs([Case("train", 0), Case("eval", 0)]) as envs:
             self._kind = type(envs[0].unwrapped).__name__
+            self.history = (envs[0].metadata or {}).get("history")
+            if self.history not in (None, *HISTORIES):
+                raise unknown(f'metadata["history"] of {self._kind}', str(self.history), HISTORIES)
             for part in ("observation", "action"):
                 space = getattr(envs[0], f"{part}_space", None)
                 if isinstance(space, _NOT_TEXT):

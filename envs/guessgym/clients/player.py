@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 from guessgym.clients.api import ApiChat, CallError, run_concurrently
 from guessgym.episode import Answer, Episode, Reply
-from guessgym.replies import with_reasoning
+from guessgym.replies import listing, with_reasoning
+from guessgym.task import Messages
 
 
 class ApiPlayer:
@@ -23,7 +24,7 @@ class ApiPlayer:
 
         async def ask(episode: Episode) -> None:
             try:
-                said = await chat.complete(episode.messages, *self._options, episode.tools)
+                said = await chat.complete(_shown(episode), *self._options, episode.tools)
             except CallError as error:
                 self.failures[str(error)] += 1
                 return
@@ -36,3 +37,10 @@ class ApiPlayer:
             run_concurrently(chat, episodes, ask)
         finally:
             self.usage.update(chat.usage)
+
+
+def _shown(episode: Episode) -> Messages:
+    *before, last = episode.messages
+    if not episode.legal:
+        return episode.messages
+    return [*before, last | {"content": f"{last['content']}\n\n{listing(episode.legal)}"}]

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from guessgym.data.splits import grouped
-from guessgym.episode import Episode
+from guessgym.episode import Episode, random_replies
 from guessgym.errors import first_few
 from guessgym.evaluation.baselines import baseline_rollouts
 from guessgym.evaluation.classical import best_single_word, near_duplicates
@@ -177,7 +177,7 @@ def _policy_findings(
 def _irreproducible(game: Game, cases: list[Case]) -> list[str]:
     def choose(episode: Episode) -> str:
         rng = random.Random(f"{episode.case}/{len(episode.turns)}")
-        return rng.choice(game.random_replies(episode.env, rng) or [""])
+        return rng.choice(random_replies(game, episode, rng) or [""])
 
     pairs = zip(scripted(game, cases, choose), scripted(game, cases, choose), strict=True)
     return [a.id for a, b in pairs if (a.transcript, a.reward) != (b.transcript, b.reward)]

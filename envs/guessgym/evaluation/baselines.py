@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from guessgym.episode import Episode
+from guessgym.episode import Episode, random_replies
 from guessgym.evaluation.classical import tfidf_answers
 from guessgym.game import Case, Game
 from guessgym.rollouts import Rollout, scripted
@@ -42,9 +42,9 @@ def _chance(game: Game, cases: Sequence[Case]) -> list[Rollout]:
         """The repeats of a case take its first replies in turn."""
         case = episode.case
         if episode.turns or not game.task:
-            return rng.choice(game.random_replies(episode.env, rng) or [None])
+            return rng.choice(random_replies(game, episode, rng) or [None])
         if not case.repeat:
-            replies = game.random_replies(episode.env, rng)
+            replies = random_replies(game, episode, rng)
             few = len(replies) <= _CHANCE_ANSWERS
             offered[case.position] = replies if few else rng.sample(replies, _CHANCE_ANSWERS)
         replies = offered[case.position]

@@ -40,6 +40,7 @@ class JobGame(Game):
         super().__init__(lambda split: _Conversation(self, toolbox))
         self._splits, self._rewards = dict(zip(SPLITS, splits, strict=True)), rewards
         self.tools, self.one_turn = toolbox.schemas, not toolbox.schemas
+        self.legal_replies: Sequence[str] | None = None  # an `Agent` may be given some
         self.labelled = any(example.answer for example in splits[0])
 
     def size(self, split: str) -> int:
@@ -55,9 +56,8 @@ class JobGame(Game):
 
     def reset(self, env: Env, case: Case) -> tuple[Any, dict[str, Any]]:
         *before, last = self.example(case.split, case.position).data.messages
-        return env.reset(
-            options={"prompt": [*before, last | {"content": case.text or last["content"]}]}
-        )
+        env.reset(options={"prompt": [*before, last | {"content": case.text or last["content"]}]})
+        return "", {"legal_replies": self.legal_replies}
 
     def step(self, env: Env, reply: Reply) -> Any:
         return env.step(reply)  # type: ignore[arg-type]

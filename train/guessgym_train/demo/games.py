@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import gradio
 
@@ -23,11 +24,14 @@ def add_game(run: str, folder: RunFolder, device: str | None) -> None:
     max_tokens = settings.get("max_completion_length") or _USUAL_REPLY_TOKENS
     model, cases = load_policy(run, game, device).player(max_tokens), game.held_out(-1)
 
-    def after(number: int, replies: Sequence[str | Reply]) -> str:
+    def replayed(number: int, replies: Sequence[str | Reply]) -> Episode:
         """An episode is its case and its replies, so nothing else is kept between requests."""
         remaining = iter(replies)
         [episode] = play(game, [cases[number - 1]], replying(lambda _: next(remaining, None)))
-        return _shown(game, episode)
+        return episode
+
+    def after(number: int, replies: Sequence[str | Reply]) -> str:
+        return _shown(game, replayed(number, replies))
 
     def watch(number: int) -> Iterator[tuple[str, list[str | Reply]]]:
         replies = [turn.reply for turn in play(game, [cases[number - 1]], model)[0].turns]
@@ -46,8 +50,24 @@ def add_game(run: str, folder: RunFolder, device: str | None) -> None:
         number = gradio.Number(1, label="Episode", minimum=1, maximum=len(cases), precision=0)
         watching = gradio.Button("Watch the model", variant="primary")
         playing = gradio.Button("Play it yourself")
-    story = gradio.Textbox(after(1, []), label="Transcript", lines=12, interactive=False)
+    story = gradio.Textbox(
+        after(1, []), label="Transcript", lines=12, interactive=False, elem_id="story"
+    )
     typed = gradio.Textbox(label="Your reply", submit_btn=True)
+
+    @gradio.render([number, replies], **_ONE_AT_A_TIME)
+    def moves(shown: int | None, so_far: list[str | Reply]) -> None:
+        episode = replayed(shown or 1, so_far)
+        with gradio.Row():
+            for move in () if episode.ended else episode.legal:
+                button = gradio.Button(move, min_width=60)
+                button.click(
+                    partial(reply, typed=move),
+                    [number, replies],
+                    [story, replies, typed],
+                    **_ONE_AT_A_TIME,
+                )
+
     watching.click(watch, number, [story, replies], **_ONE_AT_A_TIME)
     begin = [playing.click, number.change]
     gradio.on(begin, lambda n: (after(n or 1, []), []), number, [story, replies], **_ONE_AT_A_TIME)

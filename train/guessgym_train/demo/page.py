@@ -36,6 +36,7 @@ def serve(run: str, port: int | None, device: str | None) -> None:
                 share=False,
                 ssr_mode=False,
                 theme=theme,
+                css="#story textarea { font-family: monospace }",  # so that a board keeps its shape
                 footer_links=[],
                 quiet=True,
                 prevent_thread_lock=True,

@@ -88,6 +88,10 @@ class Engine(ABC):
         self.model, self.token_budget = model, token_budget
         self.before_pass: Callable[[], None] = lambda: None
 
+    def kept_together(self, prompts: Sequence[Tokens]) -> int:
+        """How many of the first prompts it can remember from one turn to the next."""
+        return len(prompts)
+
     @abstractmethod
     def sample(
         self, prompts: Sequence[Tokens], sampling: Sampling, allowed: Sequence[ReplySet] = ()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from guessgym.calls import read_chat
-from guessgym.episode import play
+from guessgym.episode import latest, play
 from guessgym.errors import InputError, warn
 from guessgym.game import Case
 from guessgym.jobs.game import JobGame
@@ -49,19 +49,21 @@ class Agent:
         toolbox.schemas = [*card.tools, *new]  # in the words and the order that it knows
         return cls(load_policy(name, device=device), card, toolbox)
 
-    def reply(self, prompt: Prompt) -> str:
+    def reply(self, prompt: Prompt, legal_replies: Sequence[str] | None = None) -> str:
         """The final reply, after any tool calls. `prompt` is a text or a chat."""
-        return self.replies([prompt])[0]
+        return str(self._transcripts([prompt], legal_replies)[0][-1]["content"])
 
     def replies(self, prompts: Iterable[Prompt]) -> list[str]:
         if isinstance(prompts, str):
             raise TypeError("Give a list of prompts, or call reply().")
         return [str(chat[-1]["content"]) for chat in self._transcripts(list(prompts))]
 
-    def _transcripts(self, prompts: Sequence[Prompt]) -> list[Messages]:
+    def _transcripts(
+        self, prompts: Sequence[Prompt], legal: Sequence[str] | None = None
+    ) -> list[Messages]:
         examples = [self._example(f"Prompt {n}", prompt) for n, prompt in enumerate(prompts, 1)]
         game, card = JobGame([[], examples], self._toolbox), self._card
-        game.max_turns, chats = card.max_turns, []
+        game.max_turns, game.legal_replies, chats = card.max_turns, legal, []
         player = self._policy.player(
             card.max_completion_length or _USUAL_REPLY_TOKENS, flag="a reply of"
         )
@@ -80,4 +82,7 @@ class Agent:
             messages = filled(self._card.prompt, prompt)
         else:
             messages = [{"role": "user", "content": prompt}]
+        if self._card.system and messages[0]["role"] != "system":
+            messages = [{"role": "system", "content": self._card.system}, *messages]
+        messages = latest(messages) if self._card.history == "last" else messages
         return Example(name, "", data=Question(messages, True, {}))

@@ -10,7 +10,7 @@ from guessgym.episode import Answer, Episode, Player
 from guessgym.game import Game
 from guessgym_train.models.hardware import best_dtype, checked_device
 from guessgym_train.models.loading import load_for_inference
-from guessgym_train.models.policy import Policy, choose_engine, likely_replies
+from guessgym_train.models.policy import Policy, choose_engine, drafts_for
 from guessgym_train.models.vision import codec_for, connect_vision
 from guessgym_train.runs.card import Card
 
@@ -22,7 +22,7 @@ def load_policy(name: str, game: Game | None = None, device: str | None = None) 
         tokenizer.chat_template = card.chat_template
     codec = codec_for(name, model.config, tokenizer, card.template_options if card else None)
     connect_vision(codec, model.to(place).eval(), game)
-    drafts = likely_replies(game, codec) if game and game.has_examples else ()
+    drafts = drafts_for(game, codec)
     return Policy(choose_engine(model, drafts), codec)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from random import Random
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -11,14 +12,15 @@ from accelerate.utils import gather_object
 from guessgym.data.splits import grouped
 from guessgym.episode import Episode, play
 from guessgym.errors import InputError
-from guessgym.game import Game
+from guessgym.game import Case, Game
 from guessgym.rollouts import Rollout, record, success_of
-from guessgym_train.engine.base import ReplySet
+from guessgym_train.engine.base import Pair, ReplySet, Tokens
 from guessgym_train.grpo.samples import Row, SampleTrainer
 from guessgym_train.models.policy import Policy, likely_replies
 from guessgym_train.recipe.exploration import Explorer
 from guessgym_train.recipe.processes import together
-from guessgym_train.recipe.rules import RuleSettings, Step, Trajectory, find_rule
+from guessgym_train.recipe.replays import moves_of, replay
+from guessgym_train.recipe.rules import Move, RuleSettings, Trajectory, find_rule
 from guessgym_train.recipe.schedule import Schedule
 
 _FREE_PLAY_EVERY = 5  # steps
@@ -49,6 +51,38 @@ class _Place(NamedTuple):
     unscored: bool
 
 
+@dataclass
+class _Step:
+    settings: RuleSettings
+    progress: float
+    memory: dict[Any, Any]
+    _policy: Policy
+    _game: Game
+    _schedule: Schedule
+    _trainer: SampleTrainer
+    _owned: set[tuple[Pair, ...]]  # the episodes whose prefixes this process has
+
+    def logprobs(self, episodes: Sequence[Trajectory]) -> list[float]:
+        pairs = [
+            pair for episode in episodes if episode.turns in self._owned for pair in episode.turns
+        ]
+        known = dict(gather_object(list(zip(pairs, self.score(pairs), strict=True))))
+        return [sum(known[pair] for pair in episode.turns) for episode in episodes]
+
+    def score(self, pairs: Sequence[Pair]) -> list[float]:
+        with self._trainer.gathered_weights():
+            return self._policy.engine.logprobs(pairs) if pairs else []
+
+    def reply(self, text: str) -> Tokens:
+        return self._policy.codec.reply(text)
+
+    def draw(self, rng: Random) -> Case:
+        return Case("train", rng.choice(self._schedule.positions))
+
+    def replay(self, starts: Any, choose: Any) -> list[tuple[Move, ...]]:
+        return replay(self._game, starts, choose)
+
+
 class Collector:
     """`rollouts` is the latest batch as the policy played it, before any exploration.
 
@@ -62,7 +96,7 @@ class Collector:
         self._rule, self._before_step = find_rule(settings.rule.objective), schedule.state()
         self.rollouts, self.free_rollouts = list[Rollout](), list[Rollout]()
         self.learning_share = 1.0  # of groups that give a gradient
-        self.unscored_share = 0.0
+        self.unscored_share, self._memory = 0.0, dict[Any, Any]()
         self._allowed = self._explorer = None
         # vLLM's log-probabilities belong to the replies that it sampled.
         if settings.sample_candidates and len(game.answer_replies) > 1 and not settings.use_vllm:
@@ -92,22 +126,20 @@ class Collector:
         self.unscored_share = 1 - len(self.rollouts) / len(places)
         self.free_rollouts += gather_object(free)
         self.schedule.observe([[places[row].own for row in rows] for rows in rows_of])
-        self._before_step = self.schedule.state()
-
-        def logprobs(episodes: Sequence[Trajectory]) -> list[float]:
-            """Each is scored by the process that has its prefixes."""
-            pairs = [
-                pair for episode in episodes if episode.turns in owned for pair in episode.turns
-            ]
-            with trainer.gathered_weights():
-                scores = self._policy.engine.logprobs(pairs) if pairs else []
-            known = dict(gather_object(list(zip(pairs, scores, strict=True))))
-            return [sum(known[pair] for pair in episode.turns) for episode in episodes]
-
-        step = Step(
-            self._settings.rule, trainer.state.global_step / trainer.args.max_steps, logprobs
+        progress = trainer.state.global_step / trainer.args.max_steps
+        step = _Step(
+            self._settings.rule,
+            progress,
+            self._memory,
+            self._policy,
+            self._game,
+            self.schedule,
+            trainer,
+            owned,
         )
-        weighed = self._rule([[places[row].trained for row in rows] for rows in rows_of], step)
+        groups = [[places[row].trained for row in rows] for rows in rows_of]
+        weighed = self._rule.samples(groups, step)
+        self._before_step = self.schedule.state()
         samples = dict(zip((row for rows in rows_of for row in rows), weighed, strict=True))
         self.learning_share = fmean(
             any(s.weight for row in rows for s in samples[row]) for rows in rows_of
@@ -123,12 +155,14 @@ class Collector:
         ]
 
     def state(self) -> dict[str, Any]:
-        return {"schedule": self._before_step, "rollouts": list(map(asdict, self.rollouts))}
+        rollouts = list(map(asdict, self.rollouts))
+        return {"schedule": self._before_step, "rollouts": rollouts, "rule": self._memory}
 
     def restore(self, state: dict[str, Any] | None, batches: int) -> None:
         drawn = {"drawn": batches * self._settings.prompts_per_generation, "spreads": {}}
         self.schedule.restore(**(state["schedule"] if state else drawn))
         self.rollouts = [Rollout(**each) for each in state["rollouts"]] if state else []
+        self._memory = (state or {}).get("rule", {})
         self._before_step = self.schedule.state()
 
     def _play(self, trainer: SampleTrainer) -> tuple[list[_Place], list[Rollout]]:
@@ -139,6 +173,7 @@ class Collector:
         first, most = trainer.accelerator.process_index * count, settings.max_completion_length
         cases = [drawn[row // size] for row in range(first, first + count)]
         randomness = {n: getattr(settings, n) for n in ("temperature", "top_k", "top_p", "min_p")}
+        randomness["random_moves"] = getattr(self._rule, "RANDOM_MOVES", 0.0)
         own = play(
             game, cases, self._policy.player(most, trainer.sample, self._allowed, **randomness)
         )
@@ -151,6 +186,8 @@ class Collector:
 
     def _place(self, own: Episode, trained: Episode) -> _Place:
         turns = tuple(turn.reply.sampled for turn in trained.turns)
-        trajectory = Trajectory(turns, trained.reward, success_of(self._game, trained))
+        moves = moves_of(trained) if any(turn.legal for turn in trained.turns) else ()
+        success = success_of(self._game, trained)
+        trajectory = Trajectory(turns, trained.reward, success, trained.case, moves)
         cut_off = any(reply[-1] not in self._policy.stop_tokens for _, reply in turns)
         return _Place(record(self._game, own), trajectory, cut_off, own.unscored)

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable
 from typing import Any
 
-from guessgym.episode import Episode, openings, play, replying
+from guessgym.episode import Episode, openings, play, random_replies, replying
 from guessgym.game import Game
 from guessgym_train.engine.base import Pair
 from guessgym_train.engine.tree.trie import shared_length
@@ -48,7 +48,7 @@ def random_play(game: Game, codec: ChatCodec) -> Teacher:
         pairs: list[Pair] = []
 
         def choose(episode: Episode) -> str | None:
-            offered, prompt = game.random_replies(episode.env, rng), codec.prompt(episode.messages)
+            offered, prompt = random_replies(game, episode, rng), codec.prompt(episode.messages)
             replies = rng.sample(offered, min(len(offered), _WARMUP_REPLIES[-1]))
             pairs.extend((prompt, codec.reply(reply)) for reply in replies)
             return replies[0] if replies else None

@@ -69,6 +69,7 @@ def _run(asked: TrainConfig, env: Any, interruptions: Interruptions) -> dict[str
     if asked.fit_to_data and env is None:
         fit_prompt(game)
     earlier = resuming.run_to_resume(asked.given)
+    game.ignores_legal_replies = bool(earlier and earlier.read_run()["ignores_legal_replies"])
     named = asked.given.get("output_dir") or (earlier.path if earlier else None)
     in_place = bool(earlier and named and earlier.path.resolve() == Path(named).resolve())
     if named and not in_place:

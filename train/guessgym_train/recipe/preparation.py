@@ -25,7 +25,7 @@ from guessgym_train.models.policy import (
     check_fits,
     choose_engine,
     context_of,
-    likely_replies,
+    drafts_for,
 )
 from guessgym_train.models.vision import codec_for, connect_vision, require_sight
 
@@ -120,7 +120,7 @@ def make_policy(settings: ModelSettings, game: Game, codec: ChatCodec) -> Policy
         disable_dropout_in_model(model)
     if settings.use_muon and any(p.ndim != 2 for p in model.parameters() if p.requires_grad):
         raise InputError(NO_MUON)
-    drafts = likely_replies(game, codec) if game.has_examples else ()
+    drafts = drafts_for(game, codec)
     cache_mb = min(settings.prefix_cache_mb, free_memory_mb(device) / 2)
     engine = choose_engine(model, drafts, settings.tree_token_budget, cache_mb, settings.obstacle)
     return Policy(engine, codec)

@@ -55,7 +55,7 @@ class Schedule:
     """
 
     def __init__(self, game: Game, positions: Sequence[int], settings: ScheduleSettings) -> None:
-        self._game, self._positions, self._settings = game, positions, settings
+        self._game, self.positions, self._settings = game, positions, settings
         pools = grouped(positions, lambda p: settings.balance_batches and _label(game, p))
         rng = random.Random(settings.seed)
         self._order: Iterator[int] = cycle(positions)
@@ -99,7 +99,7 @@ class Schedule:
             if self._settings.distractors and rng.random() < self._settings.distractors:
                 text, other = (
                     self._game.example("train", p).text
-                    for p in (position, rng.choice(self._positions))
+                    for p in (position, rng.choice(self.positions))
                 )
                 case = case._replace(text=_with_a_needless_sentence(text, other, rng))
             if dropout and (

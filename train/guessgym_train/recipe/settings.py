@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from guessgym.demos import read_demos
+from guessgym.episode import latest, openings
 from guessgym.errors import InputError, unknown, warn
-from guessgym.game import Game
+from guessgym.game import Case, Game
 from guessgym.terminal import note
-from guessgym_train.config import JOB_SETTINGS, TrainConfig, defaults
+from guessgym_train.config import JOB_SETTINGS, WITH_LEGAL_REPLIES, TrainConfig, defaults
 from guessgym_train.engine.base import Pair, Tokens
 from guessgym_train.grpo.obstacles import is_sharded, settings_obstacle
 from guessgym_train.models.codec import ChatCodec
@@ -55,9 +56,13 @@ def resolve(
     """With the codec, which some of them depend on."""
     given = asked.given | {"env_id": game.name, "hub_token": None}
     values = defaults(game.learns_from_labels) | dict(game.training_settings)
+    [first] = openings(game, [Case("train", 0)]) if game.size("train") else [None]
+    if lists_moves := bool(first and first.legal):
+        values |= WITH_LEGAL_REPLIES
+    game.history = given.get("history") or game.history or ("last" if lists_moves else "all")
     if given.get("init_adapter") or given.get("demos"):  # random replies would undo their work
         values["format_warmup_steps"] = 0
-    values |= given
+    values |= given | {"history": game.history}
     if values["dataset"]:  # as they hold from any folder
         values |= {name: game.arguments.get(name) for name in ("dataset", *JOB_SETTINGS)}
     if values["demos"]:
@@ -67,6 +72,10 @@ def resolve(
     if values["fit_to_data"]:
         values |= fit_to_data(game, codec, values, given, quiet=asked.process_index > 0)
     _check_game(values, game)
+    if values["objective"] == "credit" and not lists_moves:
+        raise InputError('--objective credit needs an env that lists its info["legal_replies"].')
+    if values["use_vllm"] and lists_moves:
+        raise InputError("vLLM cannot sample among an env's legal replies. Leave --use_vllm out.")
     rows = list(range(game.size("train")))
     rows, validation = hold_back(game, rows, values["validation_size"], "--validation_size")
     rows, calibration = hold_back(game, rows, values["calibration_size"], "--calibration_size")
@@ -99,11 +108,11 @@ def resolve(
 def _demonstrated(
     path: str | None, game: Game, codec: ChatCodec, held_back: list[int]
 ) -> list[list[Pair]]:
-    demos = []
+    demos, seen = [], latest if game.history == "last" else list
     for demo in read_demos(path, game, held_back) if path else ():
         chat = demo.messages
         own = [n for n in range(len(demo.prompt), len(chat)) if chat[n]["role"] == "assistant"]
-        demos.append([codec.turn(chat[: place + 1], demo.tools) for place in own])
+        demos.append([codec.turn([*seen(chat[:place]), chat[place]], demo.tools) for place in own])
     return demos
 
 

@@ -28,6 +28,8 @@ class Card:
     tools: Sequence[dict[str, Any]] = ()  # their schemas
     max_completion_length: int | None = None
     max_turns: int = MAX_TURNS
+    history: str | None = None
+    system: str | None = None  # the message with which a game's episodes begin
 
     @classmethod
     def of(cls, model: str | Path) -> "Card | None":
@@ -48,6 +50,8 @@ class Card:
             tools=run.get("tools", ()),
             max_completion_length=run["settings"].get("max_completion_length"),
             max_turns=run["settings"].get("max_turns", MAX_TURNS),
+            history=run["settings"].get("history"),
+            system=run.get("system"),
         )
 
     @property

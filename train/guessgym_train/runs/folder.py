@@ -80,6 +80,8 @@ class RunFolder:
         old_beer = run["format_version"] < 3 and str(run["task_class"]).startswith("CzechBeer")
         if old_beer and run["task_arguments"].get("eval_size") == 40:
             del run["task_arguments"]["eval_size"]  # it was taken for the default: at most half
+        if run["format_version"] < 3:
+            run["ignores_legal_replies"], run["settings"]["history"] = True, "all"
         return run
 
     def write_stage(self, stage: str, rollouts: Sequence[Rollout]) -> None:

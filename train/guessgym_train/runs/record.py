@@ -24,6 +24,7 @@ _PROMPTS_COMPARED = 5
 
 def run_record(game: Game, settings: Mapping[str, Any]) -> dict[str, Any]:
     files = [*game.files, *map(Path, filter(None, [settings["demos"]]))]
+    opening = [] if game.has_examples else openings(game, [Case("train", 0)])[0].messages
     record = {
         "id": secrets.token_hex(4),
         "env_id": _name_from_anywhere(game),
@@ -34,6 +35,8 @@ def run_record(game: Game, settings: Mapping[str, Any]) -> dict[str, Any]:
         "source_hash": game.source_hash(),
         "files": {str(file): file_hash(file) for file in files if file.is_file()},
         "tools": list(game.tools),
+        "ignores_legal_replies": game.ignores_legal_replies,
+        "system": next((m["content"] for m in opening if m["role"] == "system"), None),
         "wrapped": game.wrapped,
         "data_hash": game.data_hash(),
         "success_metric": game.success_metric,
@@ -88,6 +91,10 @@ def reopen(
         {**run["eval_arguments"], **(eval_arguments or {})},
     )
     game.max_turns = run["settings"].get("max_turns", MAX_TURNS)
+    game.history, game.ignores_legal_replies = (
+        run["settings"].get("history"),
+        run["ignores_legal_replies"],
+    )
     warn_if_edited(run, game)
     return game
 

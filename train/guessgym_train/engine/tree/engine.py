@@ -1,5 +1,6 @@
 """The engine that computes each distinct prefix once."""
 
+from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -15,7 +16,12 @@ from guessgym_train.engine.tree.forward import TreeModel
 from guessgym_train.engine.tree.frozen import FrozenLayerCache
 from guessgym_train.engine.tree.layers import TreePass
 from guessgym_train.engine.tree.plan import AttentionPlan
-from guessgym_train.engine.tree.sampler import LOGITS_PER_PASS, TreeSampler, make_room
+from guessgym_train.engine.tree.sampler import (
+    HISTORY_BUDGETS,
+    LOGITS_PER_PASS,
+    TreeSampler,
+    make_room,
+)
 from guessgym_train.engine.tree.speculation import RecentReplies
 from guessgym_train.engine.tree.trie import PrefixTree, count_nodes, within_budget
 
@@ -41,6 +47,14 @@ class TreeEngine(Engine):
     def reset(self, update_budget: int = 0) -> None:
         self._cache: KVCache | None = None
         self._update_budget = update_budget
+
+    def kept_together(self, prompts: Sequence[Tokens]) -> int:
+        """They fill half the cache, so it is refilled only after as much new work."""
+        room = HISTORY_BUDGETS * self.token_budget // 2
+        return max(
+            bisect(range(len(prompts)), room, key=lambda n: count_nodes(sorted(prompts[: n + 1]))),
+            1,
+        )
 
     def sample(
         self, prompts: Sequence[Tokens], sampling: Sampling, allowed: Sequence[ReplySet] = ()

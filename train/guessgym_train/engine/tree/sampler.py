@@ -18,11 +18,11 @@ from guessgym_train.engine.tree.trie import ROOT, within_budget
 LOGITS_PER_PASS = 384  # each is as wide as the vocabulary
 _LONG_REPLY = 64  # tokens, from which decoding takes most of a step
 # A sampled token keeps only its keys and values, so many more fit than in a tree for the update.
-_PROMPT_BUDGETS, _HISTORY_BUDGETS, _REPLY_BUDGETS = 4, 8, 16
+_PROMPT_BUDGETS, HISTORY_BUDGETS, _REPLY_BUDGETS = 4, 8, 16
 
 
 def make_room(cache: KVCache, token_budget: int) -> None:
-    if len(cache.tree) > _HISTORY_BUDGETS * token_budget:
+    if len(cache.tree) > HISTORY_BUDGETS * token_budget:
         cache.clear()
 
 

@@ -7,9 +7,22 @@ import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import NamedTuple
+from random import Random
+from typing import Any, NamedTuple, Protocol, cast
 
-from guessgym_train.engine.base import Pair, Sample
+from guessgym_train.engine.base import Pair, Sample, Tokens
+
+ENDED = 0  # the state after a game's end
+
+
+class Move(NamedTuple):
+    """A turn of a game with legal replies. A state stands for all that the policy was shown."""
+
+    state: int
+    legal: tuple[str, ...]
+    move: str
+    reward: float
+    following: int
 
 
 class Trajectory(NamedTuple):
@@ -18,6 +31,8 @@ class Trajectory(NamedTuple):
     turns: tuple[Pair, ...]  # each prompt, and the very ids of its reply
     reward: float = 0.0
     success: float = 1.0  # from 0 to 1
+    case: Any = None
+    moves: tuple[Move, ...] = ()  # one for each turn
 
     def weighted(self, weight: float) -> list[Sample]:
         return [Sample(prompt, reply, weight) for prompt, reply in self.turns]
@@ -32,16 +47,40 @@ class RuleSettings:
     annealing: float
 
 
-class Step(NamedTuple):
+class Step(Protocol):
     """What a rule may ask beside the episodes."""
 
     settings: RuleSettings
     progress: float  # the share of the stage that is done
-    logprobs: Callable[[Sequence[Trajectory]], list[float]]  # under the present policy
+    memory: dict[Any, Any]  # of plain values; it is kept from step to step, and in checkpoints
+
+    def logprobs(self, episodes: Sequence[Trajectory]) -> list[float]:
+        """Of some of the batch, under the present policy."""
+
+    def score(self, pairs: Sequence[Pair]) -> list[float]:
+        """The same for any replies."""
+
+    def reply(self, text: str) -> Tokens: ...
+
+    def draw(self, rng: Random) -> Any:
+        """Any train case."""
+
+    def replay(
+        self,
+        starts: Sequence[tuple[Any, Sequence[str]]],
+        choose: Callable[[int, Sequence[str]], str],
+    ) -> list[tuple[Move, ...]]:
+        """Plays each case from its first moves on, by `choose(state, legal)` and with no model."""
 
 
 Group = Sequence[Trajectory]  # episodes that began alike
-Rule = Callable[[Sequence[Group], Step], list[list[Sample]]]  # a list for each episode in turn
+
+
+class Rule(Protocol):
+    """It may also have `RANDOM_MOVES`, the share of legal moves to make at random."""
+
+    def samples(self, groups: Sequence[Group], step: Step) -> list[list[Sample]]:
+        """A list for each episode in turn."""
 
 
 def objectives() -> list[str]:
@@ -50,5 +89,4 @@ def objectives() -> list[str]:
 
 
 def find_rule(name: str) -> Rule:
-    rule: Rule = import_module(f"{__name__}.{name}").samples
-    return rule
+    return cast(Rule, import_module(f"{__name__}.{name}"))

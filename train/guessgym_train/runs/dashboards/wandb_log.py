@@ -125,7 +125,7 @@ class WandbLog:
                 for bound in ("low", "high") if name in shown and score["low"] is not None else ():
                     point[f"{split}{'_by_level' * bool(level)}_{bound}/{name}{level}"] = score[
                         bound
-                    ]  # type: ignore[literal-required]
+                    ]
         for baseline, scores in self.baselines.items():
             point |= {
                 f"baseline/{n}/{baseline}": s["mean"] for n, s in scores.items() if n in shown

@@ -1,0 +1,2 @@
+# For the map alone, add --env_args '{"show_map": true}'.
+env_id: guessgym_examples.frozen_lake:FrozenLake

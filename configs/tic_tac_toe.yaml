@@ -1,0 +1,1 @@
+env_id: guessgym_examples.tic_tac_toe:TicTacToe
