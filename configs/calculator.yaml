@@ -2,8 +2,9 @@
 reward: guessgym_examples.calculator:correct
 tools: guessgym_examples.calculator:calc
 max_turns: 2
-max_steps: 220
+max_completion_length: 24
+max_steps: 200
 prompts_per_step: 12
-num_generations: 8
+distractors: 0.2  # so that it learns to leave out numbers that it does not need
 eval_steps: 0
 max_eval_examples: 300

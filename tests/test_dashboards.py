@@ -136,3 +136,22 @@ def test_the_table_covers_every_label_and_level_with_wrong_replies_first(
     rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
     assert len({(row["answer"], row["level"]) for row in rows}) == len(rows) == 60
     assert [row["brand_exact_match"] for row in rows] == [0] * 57 + [1] * 3
+
+
+@pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
+def test_the_report_shows_only_what_ran_and_fits_a_phone(quick, trained_run, tmp_path, browser):
+    settings = {"init_adapter": str(trained_run), "format_warmup_steps": 0, "max_steps": 0}
+    train(quick(**settings, supervised_steps=1, report_to="wandb", project="team/beer"))
+    assert (run_in(tmp_path / "run").entity, run_in(tmp_path / "run").project) == ("team", "beer")
+    page = browser.new_page(viewport={"width": 390, "height": 800})
+    page.goto((tmp_path / "run/report.html").as_uri())
+    assert page.locator(".stages tr th:first-child").all_inner_texts()[1:3] == [
+        "first adapter",
+        "supervised",
+    ]
+    assert page.locator("polyline").count() == 0 and "not clear that" in page.content()
+    page.goto((trained_run / "report.html").as_uri())
+    assert "The run learned: brand_exact_match went from 0.000" in page.content()
+    for part in (".bar", ".replies td[title=reply]"):
+        box = page.locator(part).first.bounding_box()
+        assert box["x"] + box["width"] <= 390

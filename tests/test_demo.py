@@ -52,6 +52,10 @@ def test_a_text_is_ranked_and_a_table_is_labelled(trained_run, browser, tmp_path
         with page.expect_download() as download:
             page.locator("a[download='predictions.csv']").click()
         rows = read_table(download.value.path(), ["text", "guess"])
+        about = page.get_by_role("textbox").first.input_value()
+        assert about.startswith("beer, trained on CzechBeer-v0. Its labels: ")
+        page.get_by_label("number input for Least confidence").fill("0.5")
+        expect(page.locator("a[download='predictions.csv']")).to_have_count(0)
     assert (rows[0].text("guess"), rows[1].text("text")) == (right.answer, MARKUP)
 
 
@@ -64,7 +68,11 @@ def test_a_game_is_watched_and_played(quick, browser, tmp_path):
             typed.fill(reply)
             typed.press("Enter")
             expect(story).to_have_value(f"{before}\n> {reply}\n{shown}")
-        page.get_by_role("button", name="Play it yourself").click()
+        typed.fill("late")
+        typed.press("Enter")
+        expect(page.get_by_text("This episode is over")).to_be_visible()
+        page.get_by_role("button", name="Next episode").click()
+        expect(page.get_by_label("Episode", exact=True)).to_have_value("2")
         expect(story).to_have_value("a")
         page.get_by_role("button", name="Watch the model").click()
         expect(story).to_have_value(re.compile(r"a\n> .*\na\n> .*for a reward", re.DOTALL))

@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -38,6 +39,7 @@ class Episode:
     example: Example
     env: Env
     messages: Messages = field(default_factory=list)  # what the player sees next
+    env_chat: Messages | None = None  # the latest that the env gave
     tools: Sequence[dict[str, Any]] = ()  # the schemas of those that it may call
     legal: tuple[str, ...] = ()  # the replies that it may give now, if the env lists them
     turns: list[Turn] = field(default_factory=list)
@@ -71,14 +73,21 @@ def play(
     """An episode for each case, all advancing a turn at a time."""
     with game.envs(cases) as envs:
         episodes = [_begin(game, row, *pair) for row, pair in enumerate(zip(cases, envs))]  # noqa: B905
-        waiting = list(episodes)
+        waiting, stepping = list(episodes), list[tuple[Episode, Reply, Future[Any]]]()
 
         def answer(episode: Episode, reply: Reply | None) -> None:
             if reply is LATER:
                 return waiting.append(episode)
-            if reply is not None:
-                _step(game, episode, reply)
-            if not episode.ended and (reply is None or len(episode.turns) >= game.max_turns):
+            if reply is not None and (move := _as_listed(episode, reply)):
+                with _naming(episode):
+                    result = game.step(episode.env, move)
+                if isinstance(result, Future):
+                    return stepping.append((episode, move, result))
+                _take(episode, move, lambda: result)
+            go_on(episode, reply is None)
+
+        def go_on(episode: Episode, given_up: bool) -> None:
+            if not episode.ended and (given_up or len(episode.turns) >= game.max_turns):
                 episode.ended = episode.truncated = True
             cut_short = episode.legal and episode.ended and not episode.terminated
             if cut_short and isinstance(episode.last_observation, str):
@@ -95,6 +104,10 @@ def play(
                 for episode in asked:  # only now, so that their tools have run side by side
                     _observe(game, episode)
                 player(asked, answer)
+                for episode, move, running in stepping:
+                    _take(episode, move, running.result)
+                    go_on(episode, False)
+                stepping.clear()
         finally:  # also after an error, since the replies may have been paid for
             ended = [episode for episode in episodes if episode.ended and episode.turns]
             if ended and game.judges_batches:
@@ -133,8 +146,8 @@ def latest(messages: Messages) -> Messages:
 def _begin(game: Game, row: int, case: Case, env: Env) -> Episode:
     episode = Episode(row, case, game.example(case.split, case.position), env)
     with _naming(episode):
-        observation, info = game.reset(env, case)
-        chat = game.messages(env, observation, info)
+        observation, info = _returned(game.reset(env, case), "reset", "observation, info")
+        chat = episode.env_chat = game.messages(env, observation, info)
         episode.messages = chat or [{"role": "user", "content": _text(observation)}]
         episode.legal = _legal(game, info)
     episode.tools = game.tools_in(info)
@@ -142,28 +155,40 @@ def _begin(game: Game, row: int, case: Case, env: Env) -> Episode:
     return episode
 
 
-def _step(game: Game, episode: Episode, reply: Reply) -> None:
-    if episode.legal and reply.text not in episode.legal:
-        meant = split_reasoning(reply.text)[0].strip()
-        alike = [move for move in episode.legal if move.strip().casefold() == meant.casefold()]
-        if not alike:  # the env never sees it
-            episode.turns.append(Turn(episode.messages, reply, 0.0, episode.legal))
-            episode.ended = episode.terminated = episode.illegal = True
-            episode.info, episode.last_observation = (
-                {"is_success": False},
-                "That is no legal reply.",
-            )
-            return
-        reply = reply._replace(
+def _as_listed(episode: Episode, reply: Reply) -> Reply | None:
+    """None for an unlisted reply, which ends the episode unseen by the env."""
+    if not episode.legal or reply.text in episode.legal:
+        return reply
+    meant = split_reasoning(reply.text)[0].strip()
+    if alike := [move for move in episode.legal if move.strip().casefold() == meant.casefold()]:
+        return reply._replace(
             message={"role": "assistant", "content": meant if meant in alike else alike[0]}
         )
+    episode.turns.append(Turn(episode.messages, reply, 0.0, episode.legal))
+    episode.ended = episode.terminated = episode.illegal = True
+    episode.info, episode.last_observation = {"is_success": False}, "That is no legal reply."
+    return None
+
+
+def _take(episode: Episode, reply: Reply, result: Callable[[], Any]) -> None:
     with _naming(episode):
-        observation, reward, terminated, truncated, episode.info = game.step(episode.env, reply)
-        if not math.isfinite(reward):
-            raise InputError(f"The environment gave the reward {reward}.")
+        parts = _returned(result(), "step", "observation, reward, terminated, truncated, info")
+        observation, reward, terminated, truncated, episode.info = parts
+        if not (hasattr(reward, "__float__") and math.isfinite(reward)):
+            raise InputError(f"The environment gave the reward {reward!r}. It must be a number.")
         episode.turns.append(Turn(episode.messages, reply, float(reward), episode.legal))
         episode.terminated = bool(terminated)
         episode.ended, episode.last_observation = bool(terminated or truncated), observation
+
+
+def _returned(result: Any, method: str, parts: str) -> Any:
+    fits = isinstance(result, tuple | list) and len(result) == parts.count(",") + 1
+    if not (fits and isinstance(result[-1], Mapping)):
+        raise InputError(
+            f"As in Gymnasium, {method} must return ({parts}), with a dict as info. "
+            f"It gave {result!r:.80}."
+        )
+    return result
 
 
 def _observe(game: Game, episode: Episode) -> None:
@@ -171,7 +196,10 @@ def _observe(game: Game, episode: Episode) -> None:
         with _naming(episode):
             reply, observation = episode.turns[-1].reply, episode.last_observation
             said = reply.as_message()["content"] if game.hides_reasoning else reply.text
-            chat = game.messages(episode.env, observation, episode.info)
+            chat, before = game.messages(episode.env, observation, episode.info), episode.env_chat
+            episode.env_chat = chat
+            if chat and chat == before and observation and observation != chat[-1]["content"]:
+                chat = None  # the env does not keep it up to date
             episode.messages = chat or continued(episode.messages, said, _text(observation))
             if (game.history or ("last" if episode.turns[0].legal else "all")) == "last":
                 episode.messages = latest(episode.messages)
@@ -199,7 +227,14 @@ def _naming(episode: Episode) -> Iterator[None]:
     """The env's own error goes on, and says how to meet it again."""
     try:
         yield
-    except Exception as error:
-        where = f"{episode.case.split} episode {episode.example.id}"
-        error.add_note(f"{ENV_FAILED} in {where}, after {len(episode.turns)} turns.")
+    except BaseException as error:
+        where = (
+            f"{episode.case.split} episode {episode.example.id}, after {len(episode.turns)} turns"
+        )
+        if isinstance(error, SystemExit):  # else a run would seem to have ended well
+            refusal = InputError(f"The environment called sys.exit({error.code!r}).")
+            refusal.add_note(f"{ENV_FAILED} in {where}.")
+            raise refusal from None
+        stopped = isinstance(error, KeyboardInterrupt)
+        error.add_note(f"{'The environment was running' if stopped else ENV_FAILED} in {where}.")
         raise

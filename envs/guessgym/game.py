@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import random
 import re
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium
 
+from guessgym.calls import read_chat
 from guessgym.task import SPLITS, Example, Messages, Task
 
 if TYPE_CHECKING:
@@ -124,7 +126,9 @@ class Game(ABC):
         """The whole chat, where `info` gives it in place of adding the observation."""
         chat = info.get("messages")
         whole = isinstance(chat, list) and all(isinstance(m, dict) and "role" in m for m in chat)
-        return list(chat) if chat and whole else None
+        if chat and whole and any(m.get("tool_calls") or m.get("content") is None for m in chat):
+            return read_chat(chat, 'info["messages"]')
+        return list(map(dict, chat)) if chat and whole else None
 
     def metrics(self, info: Mapping[str, Any], reward: float, turns: int) -> dict[str, float]:
         """An episode's metrics, from its last step."""
@@ -133,6 +137,9 @@ class Game(ABC):
 
     def source_hash(self) -> str | None:
         return file_hash(self.source) if self.source else None
+
+    def close(self) -> None:  # noqa: B027
+        """The envs that it has made. It makes new ones if it is played again."""
 
     @contextmanager
     def envs(self, cases: Sequence[Case]) -> Iterator[list[Env]]:
@@ -152,7 +159,7 @@ def numbers(metrics: Any) -> dict[str, float]:
         str(name): float(value)
         for name, value in (metrics.items() if isinstance(metrics, Mapping) else ())
         if hasattr(value, "__float__") and not isinstance(value, str)
-        if getattr(value, "ndim", 0) == 0 and name != "reward"
+        if getattr(value, "ndim", 0) == 0 and name != "reward" and math.isfinite(value)
     }
 
 

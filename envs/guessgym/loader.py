@@ -88,7 +88,8 @@ def _made(name: str, make: Callable[..., Any], for_split: Mapping[str, Arguments
         env = make(**for_split[split])
         return _copied(env) if env.unwrapped is first.unwrapped else env
 
-    game, known = PlainGame(another), inspect.signature(make).parameters.values()
+    game = PlainGame(another, for_split["train"] == for_split["eval"], first)
+    known = inspect.signature(make).parameters.values()
     game.default_arguments = {
         p.name: p.default for p in known if isinstance(p.default, str | int | float)
     }

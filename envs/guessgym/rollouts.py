@@ -10,7 +10,7 @@ from guessgym.episode import Episode, play, replying
 from guessgym.game import Case, Game
 from guessgym.task import text_of
 
-_BATCH = 256
+_BATCH, _JUDGED_BATCH = 16, 256  # episodes at once, each of which holds an env
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +82,8 @@ def scripted(
     game: Game, cases: Sequence[Case], choose: Callable[[Episode], str | None]
 ) -> list[Rollout]:
     """The rollouts of a policy that needs no model."""
-    batches = (cases[start : start + _BATCH] for start in range(0, len(cases), _BATCH))
+    size = _JUDGED_BATCH if game.judges_batches else _BATCH
+    batches = (cases[start : start + size] for start in range(0, len(cases), size))
     played = (episode for batch in batches for episode in play(game, batch, replying(choose)))
     return [record(game, episode) for episode in played if episode.ended and not episode.unscored]
 

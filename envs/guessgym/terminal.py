@@ -103,7 +103,7 @@ def run_command(command: Callable[[], int | None]) -> int:
         )
         return 2
     except KeyboardInterrupt as stop:
-        note(str(stop) or "Interrupted.")
+        note(" ".join([str(stop) or "Interrupted.", *getattr(stop, "__notes__", ())]))
         return 130
     except ModuleNotFoundError as error:
         extra = next((extra for extra, names in _EXTRAS.items() if error.name in names), None)

@@ -36,7 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = parser.parse_args(argv[:1] or ["--help"]).command
 
     from guessgym.terminal import run_command
+    from guessgym_cli import options
     from guessgym_cli.process import tune_process
 
     tune_process()
-    return run_command(lambda: import_module(f"{__name__}.{command}_command").run(argv[1:]))
+    with options.stdout_for_json_alone("--json" in argv):
+        return run_command(lambda: import_module(f"{__name__}.{command}_command").run(argv[1:]))

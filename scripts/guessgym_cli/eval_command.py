@@ -17,7 +17,7 @@ from guessgym.evaluation.runner import evaluate
 from guessgym.evaluation.saved import SavedEvaluation, default_folder
 from guessgym.evaluation.statistics import written
 from guessgym.files import sole_writer, write_json
-from guessgym.game import MAX_TURNS, Case, Game, file_hash
+from guessgym.game import Case, Game, file_hash
 from guessgym.jobs.game import JOB
 from guessgym.registry import find_task
 from guessgym.task import SPLITS
@@ -165,7 +165,11 @@ def _describe(game: Game) -> dict[str, Any]:
         settings["files"] = [file_hash(file) for file in game.files]
     if game.source:
         settings["source_hash"] = game.source_hash()
-    return settings if game.max_turns == MAX_TURNS else {**settings, "max_turns": game.max_turns}
+    return (
+        settings
+        if game.max_turns == type(game).max_turns
+        else {**settings, "max_turns": game.max_turns}
+    )
 
 
 def _print(report: dict[str, Any]) -> None:

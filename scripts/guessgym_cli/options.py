@@ -2,7 +2,10 @@
 
 import argparse
 import json
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
 from typing import Any
 
 from guessgym.errors import InputError
@@ -10,6 +13,8 @@ from guessgym.game import HISTORIES, Game
 from guessgym.jobs.game import JOB
 from guessgym.loader import open_game
 from guessgym.registry import parse_task_arguments
+
+_JSON_OUT: ContextVar[Any] = ContextVar("stdout")
 
 
 def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
@@ -72,8 +77,16 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
+@contextmanager
+def stdout_for_json_alone(wanted: bool) -> Iterator[None]:
+    """What a user's code prints then goes to stderr."""
+    _JSON_OUT.set(sys.stdout)
+    with redirect_stdout(sys.stderr if wanted else sys.stdout):
+        yield
+
+
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+    print(json.dumps(value, indent=2), file=_JSON_OUT.get(sys.stdout), flush=True)
 
 
 def add_api(parser: argparse.ArgumentParser, concurrency: int) -> None:

@@ -112,7 +112,7 @@ class TrainConfig(GRPOConfig):
     negative_advantages: bool = _setting(False, "Push down replies below the mean.", plain=True)
     scale_rewards: str = _setting("success", "success, none, group or batch.", plain="group")
     use_muon: bool = _setting(True, "Optimise with Muon; false uses --optim.")
-    learning_rate: float = _setting(5e-3, "Peak learning rate of every stage.", plain=7e-4)
+    learning_rate: float = _setting(5e-3, "At its peak.", plain=7e-4)
     warmup_steps: float = _setting(8, "GRPO steps over which the learning rate rises.")
 
     share_prefixes: bool = _setting(True, "False uses TRL's sampling and log-probabilities.")

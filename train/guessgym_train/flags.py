@@ -58,7 +58,8 @@ def parse_flags(argv: Sequence[str]) -> TrainConfig:
         given["use_cpu"] = checked_device(device).type == "cpu"
     if "config" in given:
         preset = _read_yaml(file := _preset_file(given.pop("config")), parser, names)
-        if given.get("init_adapter") and file.resolve().parent == _PRESETS.resolve():
+        shipped = file.resolve().parent == _PRESETS.resolve()
+        if shipped and (given.get("init_adapter") or given.get("demos")):
             preset.pop("format_warmup_steps", None)  # that one is for a base model
         for name in preset.keys() & given.keys() & set(_JSON_SETTINGS):
             layers = (parse_task_arguments(s[name], f"--{name}") for s in (given, preset))

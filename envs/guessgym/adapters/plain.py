@@ -1,11 +1,15 @@
 """A plain Gymnasium env, whose observations and actions are text, as a game."""
 
 import random
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from gymnasium import spaces
 
+from guessgym.adapters.threads import OnItsOwnThread
 from guessgym.errors import InputError, unknown
 from guessgym.game import HISTORIES, Case, Env, Game, digest, file_arguments
 from guessgym.task import Example
@@ -20,8 +24,13 @@ _NOT_TEXT = (
 
 
 class PlainGame(Game):
-    def __init__(self, make: Callable[[str], Env]) -> None:
+    def __init__(self, make: Callable[[str], Env], alike: bool = True, spare: Any = None) -> None:
+        """If the splits' envs are `alike`, they share them. `spare` is only to be closed."""
         super().__init__(make)
+        self._plain_make = make
+        if alike:
+            self._idle["eval"] = self._idle["train"]
+        weakref.finalize(self, _close, [*self._idle.values(), [spare] if spare else []])
         with self.envs([Case("train", 0), Case("eval", 0)]) as envs:
             self._kind = type(envs[0].unwrapped).__name__
             self.history = (envs[0].metadata or {}).get("history")
@@ -34,6 +43,14 @@ class PlainGame(Game):
                         f"{self._kind} has a {type(space).__name__} {part} space. A language "
                         "model needs observations and actions that are text (str)."
                     )
+
+    def use_threads(self, wanted: bool) -> None:
+        self.close()
+        make = self._plain_make
+        self._make = (lambda split: OnItsOwnThread(partial(make, split))) if wanted else make
+
+    def close(self) -> None:
+        _close(self._idle.values())
 
     def size(self, split: str) -> int:
         return _TRAIN_EPISODES if split == "train" else _EVAL_EPISODES
@@ -59,3 +76,10 @@ class PlainGame(Game):
         if not isinstance(reply, str):
             raise InputError(f"blind_reply must return a str, not {type(reply).__name__}.")
         return [reply]
+
+
+def _close(pools: Iterable[list[Env]]) -> None:
+    for pool in pools:
+        while pool:
+            with suppress(Exception):  # its work is done, and a result must not be lost for this
+                pool.pop().close()

@@ -1,6 +1,7 @@
 """A reasoning-gym generator as a task, scored by its own scorer."""
 
 import ast
+import json
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import fields
@@ -17,6 +18,7 @@ from guessgym.task import Example, Task, TaskConfig
 
 _EVAL_EXAMPLES = 200
 _RANDOM_ANSWERS = 4
+_SOLUTIONS = ("possible_answer", "example_correct_answer", "example_answer", "solution")
 
 
 class _Config(TaskConfig):
@@ -47,9 +49,12 @@ class ReasoningGym(Task[_Config]):
         known = [field.name for field in fields(DATASETS[config.generator][1])]
         for name in config.options.keys() - known:
             raise unknown("argument", name, known)
+        options = dict(config.options)
         try:
+            if config.generator == "composite":
+                options["datasets"] = _parts(options.get("datasets"))
             self._generator = create_dataset(
-                config.generator, size=config.size, seed=config.seed, **config.options
+                config.generator, size=config.size, seed=config.seed, **options
             )
         except (AssertionError, TypeError, ValueError) as error:
             raise InputError(f"reasoning-gym/{config.generator}: {error}") from None
@@ -61,6 +66,10 @@ class ReasoningGym(Task[_Config]):
         ]
         cut = min(max(len(examples) // 5, 1), _EVAL_EXAMPLES)
         self._answered = [example for example in examples[cut:] if example.answer]
+        if not self._answered:  # any of many solutions counts; a token has at least a character
+            solutions = (e.data["metadata"].get(name) for e in examples for name in _SOLUTIONS)
+            longest = max(len(json.dumps(solution, default=str)) for solution in solutions)
+            self.training_settings = {"max_completion_length": max(2 * longest, 64)}  # type: ignore[misc]
         return examples[cut:], examples[:cut]
 
     def judge(self, example: Example, reply: str) -> tuple[str, dict[str, float]]:
@@ -80,6 +89,15 @@ class ReasoningGym(Task[_Config]):
         """Answers to other questions."""
         drawn = rng.sample(self._answered, min(_RANDOM_ANSWERS, len(self._answered)))
         return [other.answer for other in drawn if other.id != example.id]
+
+
+def _parts(given: Any) -> list[Any]:
+    from reasoning_gym.composite import DatasetSpec
+
+    if not (isinstance(given, list) and given):
+        raise ValueError("""name its parts, as in {"datasets": [{"name": "chain_sum"}, "gcd"]}.""")
+    named = ({"name": part} if isinstance(part, str) else part for part in given)
+    return [DatasetSpec(**{"weight": 1.0, "config": {}, **part}) for part in named]
 
 
 def _score(generator: Any, guess: str, entry: dict[str, Any]) -> float | None:

@@ -26,13 +26,7 @@ _TYPED_CALL = re.compile(r"\[?(\w+)\((.*)\)\]?", re.DOTALL)
 class JobGame(Game):
     name, format_metric = JOB, "format_reward"
     has_examples = judges_batches = True
-    training_settings = {
-        "format_warmup_steps": 0,
-        "scale_rewards": "success",
-        "negative_advantages": False,
-        "max_steps": 60,
-        "learning_rate": 1e-3,
-    }
+    training_settings = {"format_warmup_steps": 0, "scale_rewards": "success", "max_steps": 40}
 
     def __init__(
         self, splits: Sequence[Sequence[Example]], toolbox: Toolbox, rewards: Rewards | None = None
@@ -163,9 +157,7 @@ def open_job(
     functions, tools = _functions(tools or "", "--tools", modules)
     toolbox = Toolbox([function for _, function in functions])
     rewards = Rewards(judges, reward_weights, bool(functions))
-    splits = read_splits(dataset, eval_dataset, prompt_column)
-    for examples in filter(None, splits):
-        rewards.check_columns(examples[0])
+    splits = read_splits(dataset, eval_dataset, prompt_column, rewards.needed_columns())
     _try_out(rewards, [*splits[0], *splits[1]][:3])
     tables = {"dataset": dataset, "eval_dataset": eval_dataset}
     files = {n: Path(t).expanduser().resolve() for n, t in tables.items() if t and not is_hub_id(t)}

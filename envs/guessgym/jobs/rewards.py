@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 from guessgym.background import awaited, in_background, is_async
 from guessgym.calls import with_objects
-from guessgym.errors import ENV_FAILED, InputError, unknown
+from guessgym.errors import ENV_FAILED, InputError
 from guessgym.task import Example, Messages
 
 _GIVEN = ("prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric")
-_TAKEN = ("reward", "success", "format_reward", "turns", "tool_calls", "tool_errors", "unscored")
+_TAKEN = """reward success format_reward turns tool_calls tool_errors unscored cut_off truncated
+distinct_answers""".split()  # noqa: SIM905
 
 
 class Attempt(NamedTuple):
@@ -47,16 +48,15 @@ class Rewards:
                 name = f"rewards/{name}"
             self._functions[name] = function
 
-    def check_columns(self, example: Example) -> None:
-        offered = [*_GIVEN, *example.data.columns]
-        for name, function in self._functions.items():
-            for wanted in inspect.signature(function).parameters.values():
-                optional = wanted.kind in (wanted.VAR_KEYWORD, wanted.VAR_POSITIONAL)
-                if not optional and wanted.default is wanted.empty and wanted.name not in offered:
-                    lacking = unknown("column", wanted.name, example.data.columns)
-                    raise InputError(
-                        f"{example.where}: the reward {name} cannot be called. {lacking}"
-                    )
+    def needed_columns(self) -> dict[str, str]:
+        """Each with a function that cannot be called without it."""
+        return {
+            wanted.name: name
+            for name, function in self._functions.items()
+            for wanted in inspect.signature(function).parameters.values()
+            if wanted.kind not in (wanted.VAR_KEYWORD, wanted.VAR_POSITIONAL)
+            if wanted.default is wanted.empty and wanted.name not in _GIVEN
+        }
 
     def judge(self, attempts: Sequence[Attempt], trainer_state: Any) -> list[Verdict]:
         logged, extra = defaultdict(list), defaultdict(list)

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from guessgym.data.hub import hub_rows
 from guessgym.data.splits import grouped, shuffled
 from guessgym.data.tables import Row, column_key, read_table
 from guessgym.data.tables.columns import Columns
-from guessgym.errors import InputError, first_few, warn
+from guessgym.errors import InputError, first_few, unknown, warn
 from guessgym.game import digest
 from guessgym.task import Example, Messages
 
@@ -37,10 +37,10 @@ def is_hub_id(name: str) -> bool:
 
 
 def read_splits(
-    dataset: str, eval_dataset: str | None, prompt_column: str | None
+    dataset: str, eval_dataset: str | None, prompt_column: str | None, needed: Mapping[str, str]
 ) -> tuple[list[Example], list[Example]]:
-    """No prompt is on both sides."""
-    train = _examples(dataset, "train", prompt_column)
+    """No prompt is on both sides. `needed` are columns, each with the reward that reads it."""
+    train = _examples(dataset, "train", prompt_column, needed)
     if not eval_dataset:
         same_prompt = shuffled(grouped(train, _cluster), 0)
         if len(same_prompt) < 2:
@@ -50,7 +50,7 @@ def read_splits(
             held_out += same_prompt.pop()
         held_out, seen = held_out[:_MOST_HELD_OUT], set(map(_cluster, held_out))
     else:
-        held_out = _examples(eval_dataset, "test", prompt_column)
+        held_out = _examples(eval_dataset, "test", prompt_column, needed)
         seen = set(map(_cluster, held_out))
         if both := [example.where for example in train if _cluster(example) in seen]:
             warn(
@@ -73,7 +73,9 @@ def chat_in(row: Row, *names: str) -> Messages | None:
     return read_chat(value, row.where) if isinstance(value, list | dict) else None
 
 
-def _examples(name: str, split: str, prompt_column: str | None) -> list[Example]:
+def _examples(
+    name: str, split: str, prompt_column: str | None, needed: Mapping[str, str]
+) -> list[Example]:
     prompts = [prompt_column] if prompt_column else _PROMPTS
     if is_hub_id(name):
         rows = hub_rows(name, split, "its file")
@@ -85,9 +87,15 @@ def _examples(name: str, split: str, prompt_column: str | None) -> list[Example]
     columns = {written: [row.value(key) for row in rows] for key, written in spellings.items()}
     if not is_hub_id(name) and Path(name).suffix.lower() not in _TYPED:
         columns = {written: _numbers(cells) or cells for written, cells in columns.items()}
+    for column in (column for column in needed if column not in columns):
+        raise InputError(
+            f"{name}: the reward {needed[column]} cannot be called. "
+            f"{unknown('column', column, columns)}"
+        )
+    answers = [*_ANSWERS, *(c for c in needed if column_key(c) not in map(column_key, prompts))]
     examples = []
     for number, row in enumerate(rows):
-        chat, answer = chat_in(row, *prompts), row.value(*_ANSWERS)
+        chat, answer = chat_in(row, *prompts), row.value(*answers)
         messages = chat or [{"role": "user", "content": row.required(*prompts)}]
         if messages[-1]["role"] == "assistant":
             raise InputError(f"{row.where}: the prompt ends with the assistant's own turn.")

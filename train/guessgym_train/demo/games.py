@@ -8,7 +8,7 @@ import gradio
 
 from guessgym.calls import shown
 from guessgym.episode import Episode, Reply, play, replying
-from guessgym.game import Game
+from guessgym.game import Case, Game
 from guessgym.rollouts import record, transcript
 from guessgym_train.predict.local import load_policy
 from guessgym_train.runs.folder import RunFolder
@@ -24,32 +24,44 @@ def add_game(run: str, folder: RunFolder, device: str | None) -> None:
     max_tokens = settings.get("max_completion_length") or _USUAL_REPLY_TOKENS
     model, cases = load_policy(run, game, device).player(max_tokens), game.held_out(-1)
 
+    def case(number: int | None) -> Case:
+        if not number or not 1 <= number <= len(cases):
+            raise gradio.Error(f"Choose an episode from 1 to {len(cases)}.", print_exception=False)
+        return cases[number - 1]
+
     def replayed(number: int, replies: Sequence[str | Reply]) -> Episode:
         """An episode is its case and its replies, so nothing else is kept between requests."""
         remaining = iter(replies)
-        [episode] = play(game, [cases[number - 1]], replying(lambda _: next(remaining, None)))
+        [episode] = play(game, [case(number)], replying(lambda _: next(remaining, None)))
         return episode
 
     def after(number: int, replies: Sequence[str | Reply]) -> str:
         return _shown(game, replayed(number, replies))
 
     def watch(number: int) -> Iterator[tuple[str, list[str | Reply]]]:
-        replies = [turn.reply for turn in play(game, [cases[number - 1]], model)[0].turns]
+        replies = [turn.reply for turn in play(game, [case(number)], model)[0].turns]
         for count in range(len(replies) + 1):
-            yield after(number, replies[:count]), []
+            yield after(number, replies[:count]), list(replies[:count])
             time.sleep(_SECONDS_A_TURN)
 
     def reply(
         number: int, replies: list[str | Reply], typed: str
     ) -> tuple[str, list[str | Reply], str]:
+        if replayed(number, replies).ended:
+            raise gradio.Error(
+                "This episode is over. Play it again, or go to the next.", print_exception=False
+            )
+        if not typed.strip():
+            raise gradio.Error("Type a reply first.", print_exception=False)
         replies = [*replies, game.typed(typed)]
         return after(number, replies), replies, ""
 
     replies = gradio.State([])
     with gradio.Row(equal_height=True):
-        number = gradio.Number(1, label="Episode", minimum=1, maximum=len(cases), precision=0)
+        number = gradio.Number(1, label="Episode", precision=0)
         watching = gradio.Button("Watch the model", variant="primary")
         playing = gradio.Button("Play it yourself")
+        gradio.Button("Next episode").click(lambda n: (n or 0) % len(cases) + 1, number, number)
     story = gradio.Textbox(
         after(1, []), label="Transcript", lines=12, interactive=False, elem_id="story"
     )

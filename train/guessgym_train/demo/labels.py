@@ -1,12 +1,14 @@
 """The page of a run with labels: one text or photo, or a whole table."""
 
+import re
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
 import gradio
 
-from guessgym.errors import InputError
+from guessgym.errors import DataWarning, InputError
 from guessgym_train.predict.guesser import UNCALIBRATED, Guesser
 from guessgym_train.predict.tables import check_output, read_sheet, write_predictions
 from guessgym_train.runs.card import Card
@@ -22,20 +24,25 @@ def add_labelling(run: str, card: Card, device: str | None, scratch: Path) -> No
         if guess.problem:
             return None, guess.problem
         said = f"{guess.confidence:.0%}. {'' if card.calibration else UNCALIBRATED}"
-        return dict(zip(guesser.labels, guess.probabilities.tolist(), strict=True)), said
+        # A ranking among the labels alone would be sure of a text that fits none.
+        scaled = guess.probabilities * min(guess.confidence / guess.probabilities.max(), 1)
+        return dict(zip(guesser.labels, scaled.tolist(), strict=True)), said
 
     def label_table(file: str | None, column: str, least: float) -> tuple[str | None, str]:
         if not file:
             return None, "Drop a table first."
         suffix = ".xlsx" if file.lower().endswith(".xlsx") else ".csv"
         out = Path(tempfile.mkdtemp(dir=scratch), f"predictions{suffix}")
-        try:
-            sheet = read_sheet(Path(file), card, column.strip() or None)
-            check_output(sheet, card, out)
-            written = write_predictions(guesser, sheet, out, least)
-        except InputError as error:
-            return None, str(error).replace(file, Path(file).name)
-        return str(out) if written else None, sheet.outcome()
+        with warnings.catch_warnings(record=True, action="always", category=DataWarning) as caught:
+            try:
+                sheet = read_sheet(Path(file), card, column.strip() or None)
+                check_output(sheet, card, out)
+                written, said = write_predictions(guesser, sheet, out, least), sheet.outcome()
+            except InputError as error:
+                written, said = False, str(error)
+        said = "\n".join([said, *(str(w.message) for w in caught if w.category is DataWarning)])
+        said = re.sub(r"--(text-)?column", "“Column to label”", said.replace(file, Path(file).name))
+        return str(out) if written else None, said.replace(str(out), out.name)
 
     with gradio.Row():
         with gradio.Column():
@@ -61,3 +68,7 @@ def add_labelling(run: str, card: Card, device: str | None, scratch: Path) -> No
             results = [gradio.File(label="Predictions"), gradio.Textbox(label="Outcome")]
     inputs = [table, column, least]
     gradio.on([table.upload, go.click], label_table, inputs, results, **_ONE_AT_A_TIME)
+    outdating = [least.change, column.input, table.clear]
+    gradio.on(
+        outdating, lambda: (None, "Press “Label every row”."), None, results, **_ONE_AT_A_TIME
+    )

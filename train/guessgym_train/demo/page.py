@@ -1,11 +1,13 @@
 """Serving the page that suits a run, on loopback."""
 
+import os
+import signal
 import tempfile
 from pathlib import Path
 
 import gradio
 
-from guessgym.errors import InputError
+from guessgym.errors import InputError, first_few
 from guessgym.jobs.game import JOB
 from guessgym.terminal import say
 from guessgym_train.demo.games import add_game
@@ -19,8 +21,19 @@ from guessgym_train.runs.folder import RunFolder
 def serve(run: str, port: int | None, device: str | None) -> None:
     card, folder = Card.of(run), RunFolder.holding(run)
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["GRADIO_TEMP_DIR"] = scratch  # so that uploads go when the page does
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         with gradio.Blocks(title="guessgym", analytics_enabled=False) as page:
+            labels = (
+                f" Its labels: {first_few(card.candidates, 30)}."
+                if card and card.candidates
+                else ""
+            )
+            about = (
+                f"{Path(run).resolve().name}, trained on {card.env_id if card else '?'}.{labels}"
+            )
             gradio.HTML("<h1>guessgym</h1>")
+            gradio.Textbox(about, show_label=False, interactive=False, container=False)
             if folder and card and card.env_id == JOB:
                 add_asking(run, folder, device)
             elif folder and card and not (card.candidates and card.prompt):

@@ -17,9 +17,10 @@ from guessgym.calls import Message, broken_call, tool_call
 
 _CLOSINGS_TRIED = 8  # since an argument may hold the closing tag
 _BETWEEN_CALLS = re.compile(r"(?<=\)),\s*(?=\w+\()")
-# It rewrites a chat as plain turns, before the model's own template renders it.
+# It rewrites a chat as plain turns, before the model's own template renders it. Calls and their
+# results stay within the assistant's turn, since the frame of two more would cost a dozen tokens.
 _AS_PLAIN_TURNS = """\
-{%- set plain = namespace(chat=[], head='', results='') %}
+{%- set plain = namespace(chat=[], head='', open='') %}
 {%- for tool in tools or [] %}
 {%- set names = tool.function.parameters.properties or [] %}
 {%- set plain.head = (plain.head or 'Tools:') ~ '\\n' ~ tool.function.name ~ '(' ~ names | list | join(', ') ~ '): ' ~ tool.function.description %}
@@ -30,24 +31,26 @@ _AS_PLAIN_TURNS = """\
 {%- elif loop.first and plain.head %}
 {%- set plain.chat = [{'role': 'system', 'content': plain.head}, message] %}
 {%- elif message.role == 'tool' %}
-{%- set plain.results = plain.results ~ message.content %}
-{%- if loop.last or messages[loop.index].role != 'tool' %}
-{%- set plain.chat = plain.chat + [{'role': 'user', 'content': plain.results}] %}
-{%- set plain.results = '' %}
-{%- else %}
-{%- set plain.results = plain.results ~ '\\n' %}
-{%- endif %}
+{%- set plain.open = plain.open ~ message.content ~ '\\n' %}
 {%- elif message.tool_calls %}
 {%- set calls %}
 {%- for call in message.tool_calls %}{{ call.function.name }}(
 {%- for key, value in call.function.arguments | items %}{{ key }}={{ value | tojson }}{{ '' if loop.last else ', ' }}{% endfor -%}
 ){{ '' if loop.last else ', ' }}{% endfor %}
 {%- endset %}
-{%- set plain.chat = plain.chat + [{'role': 'assistant', 'content': (message.content ~ '\\n' if message.content else '') ~ '[' ~ calls ~ ']'}] %}
+{%- set plain.open = plain.open ~ (message.content ~ '\\n' if message.content else '') ~ '[' ~ calls ~ ']' ~ ('' if loop.last else '\\n') %}
+{%- elif plain.open %}
+{%- set own = message.content if message.role == 'assistant' else '' %}
+{%- set plain.chat = plain.chat + [{'role': 'assistant', 'content': plain.open ~ own}] + ([] if message.role == 'assistant' else [message]) %}
+{%- set plain.open = '' %}
 {%- else %}
 {%- set plain.chat = plain.chat + [message] %}
 {%- endif %}
 {%- endfor %}
+{%- if plain.open and not add_generation_prompt %}
+{%- set plain.chat = plain.chat + [{'role': 'assistant', 'content': plain.open}] %}
+{%- set plain.open = '' %}
+{%- endif %}
 {%- set messages = plain.chat %}
 {%- set tools = none %}"""  # noqa: E501
 
@@ -61,7 +64,8 @@ class ToolFormat:
         fields = (getattr(tokenizer, "response_template", None) or {}).get("fields", ())
         if "tool_calls" not in fields or not supports_tool_calling(tokenizer):
             prefix = _AS_PLAIN_TURNS.replace("TAKES_SYSTEM", str(takes_system).lower())
-            tokenizer.chat_template = prefix + tokenizer.chat_template
+            own = tokenizer.chat_template.removesuffix("\n")  # as Jinja does at a template's end
+            tokenizer.chat_template = f"{prefix}{own}{{{{ plain.open }}}}"
             tokenizer.response_template = _response_template(stops)
         self._field = load_response_template(tokenizer.response_template).fields["tool_calls"]
 

@@ -29,8 +29,9 @@ class Interruptions(TrainerCallback):
                     stack.callback(signal.signal, number, signal.signal(number, self._handle))
             try:
                 yield
-            except KeyboardInterrupt:
-                raise KeyboardInterrupt(f"Stopped. {self._advice()}".strip()) from None
+            except KeyboardInterrupt as stop:
+                said = ["Stopped.", *getattr(stop, "__notes__", ()), self._advice()]
+                raise KeyboardInterrupt(" ".join(said).strip()) from None
             except Exception as error:
                 if self.resume_with and raised_by_env(error):
                     error.add_note(self._advice())

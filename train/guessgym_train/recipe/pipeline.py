@@ -20,6 +20,7 @@ from guessgym.errors import DataWarning, InputError, warn
 from guessgym.evaluation.audit import data_findings
 from guessgym.evaluation.baselines import baseline_rollouts
 from guessgym.evaluation.statistics import estimates
+from guessgym.evaluation.trial import try_out
 from guessgym.game import Game
 from guessgym.rollouts import Rollout
 from guessgym.terminal import note, say
@@ -85,12 +86,15 @@ def _run(asked: TrainConfig, env: Any, interruptions: Interruptions) -> dict[str
         resuming.check_resumable(earlier, checkpoint, config.settings, in_place)
     for finding in data_findings(game, _ROWS_AUDITED):
         warn(f"Audit: {finding}")
+    for fault in together(lambda: list(try_out(game))):
+        warn(fault)
     policy = preparation.make_policy(settings.model, game, codec)
     if not named:
         stem = Path(game.name).name.rpartition(":")[2]
         [named] = broadcast_object_list([RunFolder.create(stem).path if is_main else None])
     folder = RunFolder(named)
     with ExitStack() as stack:
+        stack.callback(game.close)
         if not config.num_threads:
             stack.enter_context(sharing_cores(policy.engine))
         together(lambda: _claim(stack, folder, in_place) if is_main else None)

@@ -20,6 +20,8 @@ from guessgym_train.recipe.settings import Settings
 from guessgym_train.runs.checkpoints import STEPS, Checkpoint, stage_folder
 from guessgym_train.runs.folder import RunFolder, saving
 
+_DEMO_RATE_FACTOR, _MOST_DEMO_RATE = 4, 3e-3
+
 
 def source_of(stage: str, policy: Policy, game: Game, settings: Settings) -> Source:
     positions, order = settings.practice, settings.schedule
@@ -42,12 +44,15 @@ def trainer_of(
 ) -> SampleTrainer:
     kind, config = SampleTrainer if stage == "grpo" else ImitationTrainer, settings.config
     own = {"max_steps": settings.steps[stage], "output_dir": str(stage_folder(folder, stage))}
+    rate = config.learning_rate
+    if stage == "demos":  # a few steps must teach a form, and GRPO's rate is too low for that
+        rate = own["learning_rate"] = max(rate, min(_DEMO_RATE_FACTOR * rate, _MOST_DEMO_RATE))
     try:
         trainer = kind(
             policy.engine, policy.codec.tokenizer, policy.stop_tokens, source, config, own
         )
         if config.use_muon:
-            rates = {"lr": config.learning_rate, "momentum": config.adam_beta1}
+            rates = {"lr": rate, "momentum": config.adam_beta1}
             trainer.optimizer_cls_and_kwargs = (Muon, rates)
         else:
             trainer.get_optimizer_cls_and_kwargs(config, policy.model)

@@ -88,7 +88,8 @@ def reopen(
     game = open_game(
         name or run["env_id"],
         {**run["task_arguments"], **run["paths"], **(arguments or {})},
-        {**run["eval_arguments"], **(eval_arguments or {})},
+        {n: v for n, v in run["eval_arguments"].items() if n not in (arguments or {})}
+        | dict(eval_arguments or {}),
     )
     game.max_turns = run["settings"].get("max_turns", MAX_TURNS)
     game.history, game.ignores_legal_replies = (

@@ -13,7 +13,7 @@ import gymnasium
 
 from guessgym.background import in_background
 from guessgym.calls import Message, read_chat
-from guessgym.data.splits import shuffled
+from guessgym.data.splits import grouped, shuffled
 from guessgym.episode import Reply
 from guessgym.errors import InputError
 from guessgym.game import Case, Env, Game, digest
@@ -23,22 +23,36 @@ Ask = Callable[[Messages, list[Any]], Awaitable[Message]]  # from a chat and its
 Outcome = tuple[float, dict[str, Any]]  # the reward and the metrics
 
 _MOST_HELD_OUT = 200
+_NUMBERING = ("idx", "id", "example_id", "name")
 
 
 class Problem(NamedTuple):
-    content: Any  # what tells it from the others
+    content: Any  # for the data's hash
+    fields: Mapping[str, Any]  # what it asks, beside its number
     answer: str
     run: Callable[[Ask], Coroutine[Any, Any, Outcome]]
 
 
+def _asked(problem: Problem) -> str:
+    return digest({name: value for name, value in problem.fields.items() if name not in _NUMBERING})
+
+
 class BridgedGame(Game):
+    max_turns = 1000  # it has a limit of its own, and ending it sooner would score 0
+    training_settings = {"max_turns": max_turns}
+
     def __init__(self, train: Sequence[Problem], held_out: Sequence[Problem]) -> None:
         """With no eval problems of its own, a fifth of train is held out."""
         super().__init__(lambda split: _BridgedEnv())
         if not held_out:
-            train = shuffled(train, 0)
-            cut = min(max(len(train) // 5, 1), _MOST_HELD_OUT)
-            train, held_out = train[cut:], train[:cut]
+            copies = shuffled(grouped(train, _asked), 0)
+            if len(copies) == 1:  # one game, whose episodes differ in other ways
+                copies = [[problem] for problem in shuffled(train, 0)]
+            cut = min(max(len(copies) // 5, 1), _MOST_HELD_OUT)
+            train, held_out = (
+                [p for each in copies[cut:] for p in each],
+                [c[0] for c in copies[:cut]],
+            )
         self._problems = {"train": train, "eval": held_out}
 
     def size(self, split: str) -> int:

@@ -67,7 +67,7 @@ async def _call_reward(rubric: Any, func: Any, state: Any) -> float:
 
 def _problems(env: Any, dataset: Any, guard: Any) -> list[Problem]:
     rows, run = [] if dataset is None else dataset.to_list(), partial(_run, env, guard)
-    return [Problem(row, str(row.get("answer") or ""), partial(run, row)) for row in rows]
+    return [Problem(row, row, str(row.get("answer") or ""), partial(run, row)) for row in rows]
 
 
 async def _run(env: Any, guard: Any, row: dict[str, Any], ask: Ask) -> Outcome:

@@ -7,6 +7,7 @@ it runs in process with a harness that only chats, and its model is a server of 
 import atexit
 import dis
 import inspect
+import re
 import secrets
 import sys
 from collections.abc import Mapping
@@ -39,18 +40,24 @@ sys.modules[_HARNESS] = harness  # verifiers finds a harness by the name of a to
 def episodes(
     env_id: str, for_split: Mapping[str, Mapping[str, Any]]
 ) -> tuple[list[Problem], list[Problem]]:
-    own_eval = for_split["eval"] != for_split["train"]
-    train = _problems(env_id, for_split["train"])
-    return train, _problems(env_id, for_split["eval"]) if own_eval else []
+    train, held_out = for_split["train"], for_split["eval"]
+    usual = _config(env_id, train).taskset.model_dump()
+    for name in (name for name in usual if name.endswith("split") and name not in train):
+        if re.match("test|eval|val|dev", str(usual[name])):  # a default that is meant for scoring
+            train = {**train, name: "train"}
+    return _problems(env_id, train), _problems(env_id, held_out) if held_out != train else []
+
+
+def _config(env_id: str, arguments: Mapping[str, Any]) -> Any:
+    try:
+        loaders.taskset_class(env_id)
+        return loaders.resolve_env_config({"taskset": {**arguments, "id": env_id}})
+    except (ModuleNotFoundError, AttributeError, TypeError, ValidationError) as error:
+        raise InputError(f"verifiers/{env_id}: {' '.join(str(error).split())}") from None
 
 
 def _problems(env_id: str, arguments: Mapping[str, Any]) -> list[Problem]:
-    settings = {"taskset": {**arguments, "id": env_id}}
-    try:
-        loaders.taskset_class(env_id)
-        config = loaders.resolve_env_config(settings)
-    except (ModuleNotFoundError, AttributeError, TypeError, ValidationError) as error:
-        raise InputError(f"verifiers/{env_id}: {' '.join(str(error).split())}") from None
+    settings, config = {"taskset": {**arguments, "id": env_id}}, _config(env_id, arguments)
     seats = agent_config_fields(config)
     if len(seats) != 1:
         raise refusal(env_id, f"several agents ({', '.join(seats)})")
@@ -74,7 +81,12 @@ def _problems(env_id: str, arguments: Mapping[str, Any]) -> list[Problem]:
         watch(SubprocessRuntime, method)
     host = _Host(env, shared, partial(guarded, env_id, dict(arguments)))
     return [
-        Problem(task.hash, str(getattr(task.data, "answer", "") or ""), partial(host.run, task))
+        Problem(
+            task.hash,
+            task.data.model_dump(mode="json"),
+            str(getattr(task.data, "answer", "") or ""),
+            partial(host.run, task),
+        )
         for task in tasks
     ]
 
@@ -129,7 +141,11 @@ class _Host:
         if not episode.ok:
             error = [*(e for trace in episode.traces for e in trace.errors), *episode.errors][0]
             raise RuntimeError(f"{error.type}: {error.message}\n{error.traceback or ''}")
-        trace = episode.traces[-1]
+        if len(episode.traces) > 1:
+            raise InputError(
+                "It makes several attempts in an episode, and only one can be scored here."
+            )
+        [trace] = episode.traces
         rewards = {name: reward.score for name, reward in trace.rewards.items() if reward}
         return trace.reward, {**trace.metrics, **rewards}
 

@@ -17,7 +17,7 @@ from guessgym.files import write_atomically
 from guessgym.rollouts import Rollout
 from guessgym_train.runs.dashboards.charts import Chart, Series
 from guessgym_train.runs.folder import STAGES, RunFolder
-from guessgym_train.runs.summary import scores, side_columns
+from guessgym_train.runs.summary import row_titles, scores, side_columns, verdict
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's
 _CONFUSIONS = 12
@@ -69,6 +69,8 @@ class _Run:
 
     def curves(self, name: str, free: bool = False) -> list[Series]:
         """With `free`, train is shown decoding freely: among candidates it is never malformed."""
+        if self.last_stage not in ("grpo", _EVALUATION):  # its two or three points are no curve
+            return []
         train = "train_free" if free and self.points(f"train_free/{name}") else "train"
         return [
             Series(f"{self.name} {split}", self.colour, self.points(f"{split}/{name}"), faint)
@@ -85,7 +87,9 @@ def write_report(folders: Sequence[RunFolder], out: Path) -> None:
     if len(set(names)) < len(names):
         names = [str(folder.path) for folder in folders]
     runs = [_load(*run) for run in zip(folders, names, cycle(_COLOURS))]
-    steps = [point["step"] for run in runs for point in run.history]
+    steps = [
+        point["step"] for run in runs for point in run.history if "grpo" in run.summary["stages"]
+    ]
     for run in runs:  # a saved evaluation is a level line
         if steps and run.last_stage == _EVALUATION:
             point = curve_point("eval", run.rollouts)
@@ -99,7 +103,7 @@ def write_report(folders: Sequence[RunFolder], out: Path) -> None:
             for title in dict.fromkeys(title for run in runs for title in run.columns)
             if title != "reward"
         ),
-        *(_level_chart(run) for run in runs if run.levels and run.last_stage != _EVALUATION),
+        *(_level_chart(run) for run in runs if run.levels and run.last_stage == "grpo"),
     ]
     templates = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
@@ -109,6 +113,8 @@ def write_report(folders: Sequence[RunFolder], out: Path) -> None:
         charts=charts if steps else [],
         stages=STAGES | {_EVALUATION: _EVALUATION},
         written=written,
+        row_titles=row_titles,
+        verdict=verdict,
         shown=shown,
         most_replies=_REPLIES,
     )

@@ -71,11 +71,13 @@ class WandbLog:
             name = f"{group}-{folder.name}"
         arguments = self._game.resolved_arguments()
         env = {key: value for key, value in arguments.items() if not _SECRET.search(key)}
+        entity, _, project = (os.environ.get("WANDB_PROJECT") or config["project"]).rpartition("/")
         start = partial(
             wandb.init,
             id=run_id,
             dir=os.environ.get("WANDB_DIR") or folder.resolve(),  # its service may run elsewhere
-            project=os.environ.get("WANDB_PROJECT") or config["project"],
+            entity=entity or None,
+            project=project,
             name=name,
             group=group,
             config=config | {"env": env, "data_hash": self._game.data_hash()},
