@@ -10,6 +10,7 @@ import pytest
 import wandb_files
 from guessgym_train import train
 from guessgym_train.runs.folder import RunFolder
+from guessgym_train.runs.summary import verdict
 from samples import BIN
 
 MARKUP = "</td><script>document.title='run'</script><img src=x onerror=alert(1)>{{ 7*7 }}"
@@ -151,7 +152,24 @@ def test_the_report_shows_only_what_ran_and_fits_a_phone(quick, trained_run, tmp
     ]
     assert page.locator("polyline").count() == 0 and "not clear that" in page.content()
     page.goto((trained_run / "report.html").as_uri())
-    assert "The run learned: brand_exact_match went from 0.000" in page.content()
+    assert "brand_exact_match went from 0.000" in page.content()
     for part in (".bar", ".replies td[title=reply]"):
         box = page.locator(part).first.bounding_box()
         assert box["x"] + box["width"] <= 390
+
+
+@pytest.mark.parametrize(
+    ("last", "said"),
+    [
+        (0.9, "The run learned"),
+        (0.6, "not clearly beat chance"),
+        (0.4, "not clear that"),
+        (0.05, "worse"),
+    ],
+)
+def test_a_sentence_says_whether_the_run_learned(last, said):
+    def score(mean):
+        return {"success": {"mean": mean, "low": mean - 0.1, "high": mean + 0.1}}
+
+    summary = {"config": {}, "success_metric": "success", "baselines": {"chance": score(0.5)}}
+    assert said in verdict(summary | {"intervals": {"base": score(0.3), "grpo": score(last)}})
