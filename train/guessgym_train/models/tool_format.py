@@ -22,8 +22,8 @@ _BETWEEN_CALLS = re.compile(r"(?<=\)),\s*(?=\w+\()")
 _AS_PLAIN_TURNS = """\
 {%- set plain = namespace(chat=[], head='', open='') %}
 {%- for tool in tools or [] %}
-{%- set names = tool.function.parameters.properties or [] %}
-{%- set plain.head = (plain.head or 'Tools:') ~ '\\n' ~ tool.function.name ~ '(' ~ names | list | join(', ') ~ '): ' ~ tool.function.description %}
+{%- set names %}{% for name, schema in (tool.function.parameters.properties or {}) | items %}{{ name }}{{ '' if loop.last else ', ' }}{% endfor %}{% endset %}
+{%- set plain.head = (plain.head or 'Tools:') ~ '\\n' ~ tool.function.name ~ '(' ~ names ~ '): ' ~ tool.function.description %}
 {%- endfor %}
 {%- for message in messages %}
 {%- if loop.first and plain.head and (message.role == 'system' or not TAKES_SYSTEM) %}
