@@ -73,6 +73,14 @@ def test_a_reward_gets_what_trl_gives_and_a_csvs_numbers_are_numbers(tmp_path):
     }
 
 
+def test_one_stray_cell_among_numbers_is_named(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "question,answer\n" + "".join(f"{n}?,{n}\n" for n in range(9)) + "x,n/a"
+    )
+    with pytest.warns(UserWarning, match="line 11: 'answer' is no plain number"):
+        assert isinstance(given_to_a_reward(tmp_path, tmp_path / "a.csv")["answer"][0], str)
+
+
 def test_a_chat_prompt_gets_a_chat_completion_also_from_parquet(tmp_path):
     chats = [[{"role": "system", "content": "Obey."}, {"role": "user", "content": t}] for t in "ab"]
     pyarrow.parquet.write_table(

@@ -22,6 +22,7 @@ _TYPED = (".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w-]+(\.\d[\w-]*)?")
 _CHAT_IN_A_CELL = re.compile(r'\[\s*\{\s*"(role|content)"')
 _MOST_HELD_OUT = 200
+_STRAY_CELLS = 0.2  # of a column; so few that are no numbers are probably slips
 
 
 class Question(NamedTuple):
@@ -86,12 +87,13 @@ def _examples(
     spellings = {column_key(written): written for row in rows for written in row.written}
     columns = {written: [row.value(key) for row in rows] for key, written in spellings.items()}
     if not is_hub_id(name) and Path(name).suffix.lower() not in _TYPED:
-        columns = {written: _numbers(cells) or cells for written, cells in columns.items()}
+        columns = {written: _typed(written, cells, rows) for written, cells in columns.items()}
     for column in (column for column in needed if column not in columns):
         raise InputError(
             f"{name}: the reward {needed[column]} cannot be called. "
             f"{unknown('column', column, columns)}"
         )
+    prompts = [p for p in prompts if column_key(p) in spellings]  # so that errors name its own
     answers = [*_ANSWERS, *(c for c in needed if column_key(c) not in map(column_key, prompts))]
     examples = []
     for number, row in enumerate(rows):
@@ -113,12 +115,20 @@ def _cluster(example: Example) -> str:
     return example.cluster
 
 
-def _numbers(cells: Sequence[Any]) -> list[Any] | None:
-    """If every cell is a number that reads back as it was written: 12, but not 007."""
+def _typed(column: str, cells: list[Any], rows: Sequence[Row]) -> list[Any]:
+    """Numbers, if every cell is one."""
+    numbers = list(map(_number, cells))
+    others = [row.where for row, number in zip(rows, numbers, strict=True) if number is None]
+    if 0 < len(others) <= _STRAY_CELLS * len(cells):
+        warn(f"{first_few(others, 3)}: {column!r} is no plain number, so the whole column is text.")
+    return cells if others else numbers
+
+
+def _number(cell: Any) -> float | None:
+    """If it reads back as it was written: 12, but not 007."""
     try:
-        numbers = [json.loads(cell.strip()) for cell in cells]
+        number = json.loads(cell.strip())
     except (ValueError, AttributeError, RecursionError):
         return None
-    pairs = zip(numbers, cells, strict=True)
-    exact = all(type(n) is int or (type(n) is float and math.isfinite(n)) for n in numbers)
-    return numbers if exact and all(str(number) == cell.strip() for number, cell in pairs) else None
+    exact = type(number) is int or (type(number) is float and math.isfinite(number))
+    return number if exact and str(number) == cell.strip() else None
