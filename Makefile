@@ -2,12 +2,13 @@ PYTHON ?= python3
 # On Linux without an NVIDIA GPU, TORCH_INDEX=<PyTorch's CPU index> saves about 3 GB.
 TORCH_INDEX ?=
 INSTALL = -m pip install --quiet --constraint constraints.txt
+KERNELS = $(wildcard train/guessgym_train/engine/tree/kernels/c/*)
 # An environment counts as made only if it was finished, in this folder, and still starts.
 usable = $(shell grep -qxF '$(CURDIR)' $1/installed 2>/dev/null && $1/bin/python -c '' 2>/dev/null && echo yes)
 remake = $(if $(call usable,$1),,FORCE)
 fresh = $(if $(call usable,$1),,$(PYTHON) -m venv --clear $1)
 
-.PHONY: install train test lint FORCE
+.PHONY: install train test test-gpu lint FORCE
 install: .venv/installed
 
 train: .venv/installed
@@ -17,13 +18,21 @@ train: .venv/installed
 test: .venv/installed .venv-legacy/installed
 	GUESSGYM_LEGACY_VENV=.venv-legacy .venv/bin/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
+test-gpu: .venv/installed
+	@.venv/bin/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else \
+		"PyTorch finds no CUDA GPU here, so nothing was tested.")'
+	GUESSGYM_TEST_DEVICE=cuda .venv/bin/pytest tests/test_exactness.py tests/test_tree_parts.py
+	.venv/bin/python scripts/benchmark.py --only beer long hints
+	.venv/bin/guessgym train --device cuda --max_steps 40 --report_to none \
+		--output_dir "$$(mktemp -d)/run"
+
 lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/lint-imports
 	.venv/bin/mypy
 
-.venv/installed: pyproject.toml constraints.txt $(call remake,.venv)
+.venv/installed: pyproject.toml constraints.txt $(KERNELS) $(call remake,.venv)
 	@$(PYTHON) scripts/before_install.py '$(TORCH_INDEX)'
 	$(call fresh,.venv)
 	$(if $(TORCH_INDEX),.venv/bin/python $(INSTALL) --index-url '$(TORCH_INDEX)' torch)

@@ -5,6 +5,7 @@ and allocator settings.
 """
 
 import argparse
+import hashlib
 import json
 import multiprocessing
 import os
@@ -21,16 +22,29 @@ os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 
 import gymnasium
 import torch
+import trl
 from transformers import PrinterCallback, TrainerCallback
 
-from benchmark_cases import Workload, make_trainer, save_adapter
+from benchmark_cases import Workload, make_trainer, save_adapter, seconds_to_play
 from benchmark_profile import PARTS, StepProfile
 from guessgym.terminal import note, print_table
 from guessgym_cli.process import tune_process
 from guessgym_train import TrainConfig
 from guessgym_train.models import hardware, loading
 
-SECTIONS = ("beer", "defaults", "long", "hints", "photos", "spam", "scaling", "scoring")
+SECTIONS = (
+    "beer",
+    "defaults",
+    "long",
+    "longer",
+    "untuned",
+    "hints",
+    "photos",
+    "spam",
+    "scaling",
+    "turns",
+    "scoring",
+)
 
 
 class StepTimer(TrainerCallback):
@@ -41,11 +55,14 @@ class StepTimer(TrainerCallback):
         self._started = time.perf_counter()
 
     def on_step_end(self, *args: Any, **kwargs: Any) -> None:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
         self.seconds.append(time.perf_counter() - self._started)
 
 
 def measure(work: Workload) -> dict[str, float]:
-    tune_process()
+    if work.tuned:
+        tune_process()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_CACHE_HOME"] = folder  # so that photos are encoded anew
         trainer = make_trainer(work, folder)
@@ -94,27 +111,47 @@ def isolated(function: Any, *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def plan(args: argparse.Namespace, scratch: Path) -> dict[str, tuple[Workload, bool]]:
+def place(kept: Path, *identity: object) -> Path:
+    return kept / hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
+
+
+def measure_stock(work: Workload, kept: Path) -> dict[str, float]:
+    machine = hardware.describe_hardware(hardware.checked_device())
+    file = place(kept, work, machine, trl.__version__, torch.__version__).with_suffix(".json")
+    if not file.exists():
+        file.write_text(json.dumps(isolated(measure, work)))
+    return dict(json.loads(file.read_text()))
+
+
+def plan(args: argparse.Namespace, kept: Path) -> dict[str, tuple[Workload, bool]]:
     """Workloads by name, each with whether stock TRL is timed on it too."""
     plain, only = Workload(args.model, args.steps, args.micro_batch), set(args.only)
 
     def warmed(work: Workload, steps: int = args.warmup_steps, **task: Any) -> Workload:
         if task:
             work = replace(work, env_id=task.pop("env_id"), env_args=json.dumps(task))
-        folder = tempfile.mkdtemp(dir=scratch)
-        return replace(work, adapter=isolated(save_adapter, work, folder, steps))
+        folder = place(kept, work.model, work.env_id, work.env_args, steps)
+        if not (folder / "adapter_config.json").exists():
+            isolated(save_adapter, work, str(folder), steps)
+        return replace(work, adapter=str(folder))
 
     compared, alone = dict[str, Workload](), dict[str, Workload]()
-    if only & {"beer", "defaults", "scaling"}:
+    if only & {"beer", "defaults", "untuned", "scaling"}:
         beer = warmed(plain)
-    if only & {"beer", "long", "scaling"}:
+    if only & {"beer", "long", "longer", "untuned", "scaling"}:
         base = warmed(plain, 0)
+        long = replace(base, reply_tokens=128, never_stops=True)
     if "beer" in only:
         compared |= {"beer, warmed up": beer, "beer, base": base}
     if "defaults" in only:
         compared["beer, warmed up, TRL's defaults"] = replace(beer, trl_defaults=True)
     if "long" in only:
-        compared["beer, 128 tokens"] = replace(base, reply_tokens=128, never_stops=True)
+        compared["beer, 128 tokens"] = long
+    if "longer" in only:
+        compared["beer, 512 tokens"] = replace(long, reply_tokens=512, steps=min(args.steps, 2))
+    if "untuned" in only:
+        compared["beer, warmed up, untuned process"] = replace(beer, tuned=False)
+        compared["beer, 128 tokens, untuned process"] = replace(long, tuned=False)
     if "hints" in only:
         compared["hints, four turns"] = warmed(plain, env_id="CzechBeerHints-v0")
     if "photos" in only and args.images_dir:
@@ -143,18 +180,20 @@ def main() -> None:
     add("--stock-steps", type=int, help="fewer for stock TRL, whose steps are slow and alike")
     add("--warmup-steps", type=int, default=20, help="of the format warm-up")
     add("--micro-batch", type=int, default=4, choices=[1, 2, 4, 8, 16, 32])
+    add("--keep", type=Path, help="a folder whose adapters and times of stock TRL serve again")
     add("--no-stock", dest="stock", action="store_false", help="skip the slow half")
     args = parser.parse_args()
     rate, rows, shares = isolated(matrix_rate), [], []
     with tempfile.TemporaryDirectory() as scratch:
-        for name, (work, compared) in plan(args, Path(scratch)).items():
+        (kept := args.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        for name, (work, compared) in plan(args, kept).items():
             ours = isolated(measure, work)
             floor = f"{ours['flops'] / rate:.2f}"
             shares.append([name, *(f"{ours[part]:.0%}" for part in PARTS)])
             row = [name, f"{ours['seconds']:.2f}", floor, f"{ours['megabytes']:.0f}"]
             if compared:
                 steps = args.stock_steps or work.steps
-                stock = isolated(measure, replace(work, stock=True, steps=steps))
+                stock = measure_stock(replace(work, stock=True, steps=steps), kept)
                 row += [f"{stock['seconds']:.2f}", f"{stock['megabytes']:.0f}"]
                 row.append(f"{stock['seconds'] / ours['seconds']:.1f}×")
             note(", ".join(row))
@@ -167,6 +206,10 @@ def main() -> None:
         rows,
     )
     print_table("Where our step's time goes", ["case", *PARTS], shares)
+    if "turns" in args.only:
+        times = {turns: isolated(seconds_to_play, args.model, 8, turns) for turns in (10, 100)}
+        rows = [[str(n), f"{s:.1f}", f"{1000 * s / (8 * n):.0f}"] for n, s in times.items()]
+        print_table("Eight episodes with their whole history", ["turns", "s", "ms a turn"], rows)
     if "scoring" in args.only:
         rates = [[name, f"{value:,.0f}"] for name, value in scoring_rates().items()]
         print_table("Scoring short beer replies", ["", "a second"], rates)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import gymnasium
 import torch
 import trl
 from datasets import Dataset
@@ -13,13 +14,14 @@ from peft import PeftModel
 from transformers import AutoProcessor
 
 from guessgym.data.images import image_of, image_urls
-from guessgym.episode import openings
+from guessgym.episode import openings, play
 from guessgym.game import Game
 from guessgym.loader import open_game
 from guessgym.task import text_of
 from guessgym.terminal import note
 from guessgym_train import GRPOTrainer, TrainConfig, train
 from guessgym_train.models import hardware, loading
+from guessgym_train.predict.local import load_policy
 from guessgym_train.recipe import preparation, stages
 from guessgym_train.recipe.schedule import Schedule, ScheduleSettings
 from guessgym_train.recipe.settings import resolve
@@ -41,6 +43,7 @@ class Workload:
     group: int = 8
     reply_tokens: int = 12
     never_stops: bool = False
+    tuned: bool = True  # the allocator, as `guessgym train` does
 
     def game(self) -> Game:
         return open_game(self.env_id, json.loads(self.env_args))
@@ -81,6 +84,29 @@ class Workload:
             use_muon=False,
             skip_zero_advantage=False,
         )
+
+
+class _Dice(gymnasium.Env[str, str]):
+    """It never ends, and no two of its histories are alike."""
+
+    metadata = {"history": "all"}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[str, dict[str, Any]]:
+        super().reset(seed=seed)
+        return self.step("")[::4]
+
+    def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        rolled = f"I rolled {self.np_random.integers(100, 1000)}."
+        return rolled, 0.0, False, False, {"legal_replies": ["odd", "even"]}
+
+
+def seconds_to_play(model: str, episodes: int, turns: int) -> float:
+    game = open_game(_Dice())
+    game.max_turns, player = turns, load_policy(model, game).player(8)
+    play(game, game.held_out(1), player)  # this packs the weights
+    started = time.perf_counter()
+    play(game, game.held_out(episodes), player)
+    return time.perf_counter() - started
 
 
 def save_adapter(work: Workload, folder: str, warmup_steps: int) -> str:

@@ -17,10 +17,10 @@ from guessgym_train.engine.tree.trie import PrefixTree
 
 # Each with the functions and files of the trainer that count towards it. The innermost decides.
 PARTS = {
+    "head, softmax": ("head", "softmax", "_draw"),
+    "attention": ("attention", "attend", "attend_back", "blocks", "ranks"),
     "layers' matmuls": ("projection",),
-    "attention": ("attention", "_attend", "_attention_back"),
     "norms, gates, copies": ("llama", "layers", "buffers", "activations", "plan"),
-    "head, softmax": ("logits", "softmax", "_choose"),
     "the rest": (),
 }
 _INTERVAL = 0.005

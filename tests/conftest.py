@@ -28,8 +28,9 @@ os.environ.update(
     WANDB_ERROR_REPORTING="false",
     WANDB_CONFIG_DIR=_HOME.name,
     WANDB_DATA_DIR=_HOME.name,
-    CUDA_VISIBLE_DEVICES="",
 )
+if "GUESSGYM_TEST_DEVICE" not in os.environ:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 # A suite started in the background ignores Ctrl-C, and the commands it tests would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -110,6 +111,12 @@ def quick(tmp_path, tiny_model, task_arguments):
 def float32(monkeypatch):
     """Loads models in float32 on any CPU, for comparisons finer than bf16's rounding."""
     monkeypatch.setattr("guessgym_train.models.hardware.has_native_bf16", lambda device: False)
+
+
+@pytest.fixture
+def plain_kernels(monkeypatch):
+    """As on a GPU, or where nothing was compiled."""
+    monkeypatch.setattr("guessgym_train.engine.tree.kernels.library.load", lambda: None)
 
 
 @pytest.fixture

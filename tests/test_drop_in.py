@@ -12,7 +12,7 @@ import trl
 import comparison
 from comparison import assert_same_training, build, outcome
 from guessgym_train import GRPOTrainer
-from guessgym_train.engine.tree.llama import LlamaPass
+from guessgym_train.engine.tree.projection import Projection
 from samples import ROOT, torchrun
 from tiny import FAMILIES, save_tiny_model
 
@@ -86,14 +86,14 @@ def test_micro_batches_do_not_change_what_is_computed(llama, tmp_path):
 
 
 def test_the_update_runs_no_layer_forward_again(llama, tmp_path, monkeypatch):
-    projected, while_sampling = LlamaPass.projected, []
+    forward, while_sampling = Projection.forward, []
 
-    def watched(*arguments):
+    def watched(*arguments, **options):
         while_sampling.append(torch.is_inference_mode_enabled())
-        return projected(*arguments)
+        return forward(*arguments, **options)
 
     trainer = build(GRPOTrainer, llama, tmp_path)
-    monkeypatch.setattr(LlamaPass, "projected", watched)
+    monkeypatch.setattr(Projection, "forward", watched)
     trainer.train()
     assert while_sampling and all(while_sampling)
 

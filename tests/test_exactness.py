@@ -23,7 +23,7 @@ from guessgym_train.models.loading import add_adapter
 from guessgym_train.models.policy import choose_engine
 from recipe_parts import episode_trainer
 from samples import messages_at, play
-from tiny import FAMILIES, make_tiny_model, save_tiny_model, tiny_tokenizer
+from tiny import DEVICE, FAMILIES, make_tiny_model, save_tiny_model, tiny_tokenizer
 
 SCHEDULE = list(range(0, 48, 3))
 PROMPTS = [(5, 6, 7, 8), (5, 6, 7), (5, 6, 9, 10, 11), tuple(range(20, 170)), (5, 6, 7, 8)]
@@ -128,6 +128,7 @@ def test_the_recipes_gradients_and_losses_equal_stock_trl(
         "disable_dropout": True,
         "disable_tqdm": True,
         "shuffle_dataset": False,
+        "use_cpu": DEVICE == "cpu",
         **SCENARIOS[scenario],
     }
 
@@ -142,7 +143,7 @@ def test_the_recipes_gradients_and_losses_equal_stock_trl(
             AutoModelForCausalLM.from_pretrained(model_folder), adapter, is_trainable=True
         ),
         reward,
-        GRPOConfig(**shared, use_cpu=True, bf16=False, activation_checkpointing=False),
+        GRPOConfig(**shared, bf16=False, activation_checkpointing=False),
         Dataset.from_list([{"prompt": messages_at(env, "train", i), "index": i} for i in schedule]),
         processing_class=tiny_tokenizer(),
     )
@@ -165,9 +166,9 @@ def test_the_recipes_gradients_and_losses_equal_stock_trl(
 
 
 def engines(family, likely=(), budget=2048, **overrides):
-    tree = choose_engine(make_tiny_model(family, **overrides), likely, budget)
+    tree = choose_engine(make_tiny_model(family, **overrides).to(DEVICE), likely, budget)
     assert isinstance(tree, TreeEngine)
-    return tree, PlainEngine(make_tiny_model(family, **overrides), 2048)
+    return tree, PlainEngine(make_tiny_model(family, **overrides).to(DEVICE), 2048)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -191,7 +192,10 @@ def test_samples_follow_the_distribution_of_generate(family, settings):
     torch.manual_seed(0)
     ours = Counter(tree.sample([prompt] * count, Sampling(2, [1], **settings)))
     output = plain.model.generate(
-        torch.tensor([prompt] * count), do_sample=True, max_new_tokens=2, **{"top_k": 0, **settings}
+        torch.tensor([prompt] * count, device=DEVICE),
+        do_sample=True,
+        max_new_tokens=2,
+        **{"top_k": 0, **settings},
     )
     theirs = Counter(tuple(row[:1] if row[0] == 1 else row) for row in output[:, -2:].tolist())
     common = [reply for reply, seen in (ours + theirs).items() if seen >= 20]
@@ -207,7 +211,7 @@ def test_restricted_sampling_renormalises_at_each_fork():
 
     def share(prefix, chosen, other):
         return (
-            plain.model(torch.tensor([PROMPTS[0] + prefix]))
+            plain.model(torch.tensor([PROMPTS[0] + prefix], device=DEVICE))
             .logits[0, -1, [chosen, other]]
             .softmax(0)[0]
             .item()

@@ -1,8 +1,11 @@
-"""reasoning-gym's scorers that would run a reply as Python."""
+"""reasoning-gym: scorers that would run a reply as Python, and prompts that do not fit."""
 
 import pytest
 
+from guessgym import DataWarning, InputError
 from guessgym.loader import open_game
+from guessgym_train import train
+from guessgym_train.runs.folder import RunFolder
 
 RUNNING = """countdown puzzle24 n_queens spiral_matrix binary_matrix string_insertion
 simple_integration intermediate_integration polynomial_multiplication""".split()  # noqa: SIM905
@@ -22,3 +25,16 @@ def test_countdown_takes_any_right_expression():
     task = open_game("reasoning-gym/countdown", {"size": 6}).task
     for example in task.examples("train"):
         assert task.score(example, f"(({example.answer}))").reward == 1
+
+
+def test_someone_elses_long_prompts_are_left_out_and_counted(quick, tmp_path, cli):
+    arguments = '{"size": 40, "min_terms": 2, "max_terms": 90}'
+    settings = {"env_id": "reasoning-gym/chain_sum", "max_completion_length": 4}
+    with pytest.warns(DataWarning) as caught:
+        train(quick(**settings, env_args=arguments, max_eval_examples=-1))
+    assert any("prompts are too long for the model" in str(each.message) for each in caught)
+    scored = len(RunFolder(tmp_path / "run").read_stages()["grpo"])
+    status, _, said = cli("eval", "-m", tmp_path / "run")
+    assert 0 < scored < 8 and status == 0 and f"{8 - scored} episodes are left out" in said
+    with pytest.raises(InputError, match="too long for the model"):
+        train(quick("all", **settings, env_args='{"size": 9, "min_terms": 300, "max_terms": 300}'))

@@ -9,16 +9,15 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from guessgym_train.engine import cores, safety
-from guessgym_train.engine.base import Sampling
+from guessgym_train.engine.base import ReplySet, Sampling
 from guessgym_train.engine.plain import PlainEngine
 from guessgym_train.engine.tree.engine import TreeEngine
-from guessgym_train.engine.tree.kernels.matmul import matmul
+from guessgym_train.engine.tree.kernels import packing
 from guessgym_train.engine.tree.speculation import RecentReplies
 from guessgym_train.models.loading import add_adapter
-from tiny import FAMILIES, OTHER_FAMILIES, make_tiny_model
+from tiny import DEVICE, FAMILIES, OTHER_FAMILIES, make_tiny_model
 
 PROMPTS = [tuple(range(20, 100)) + ending for ending in [(5,), (5, 6), (7, 8, 9)]] * 4
-WIDE = {"intermediate_size": 2**14, "num_hidden_layers": 2}  # enough to be packed in float32
 ADAPTERS = {
     "none": None,
     "everywhere": {"target_modules": "all-linear"},
@@ -35,11 +34,11 @@ def adapted(family="llama", adapter="everywhere", dtype=torch.float32, **sizes):
     for name, weight in model.named_parameters():
         if "lora_B" in name or "norm" in name or "bias" in name:
             weight.data += 0.1 * torch.randn(weight.shape)
-    return model.train()
+    return model.to(DEVICE).train()
 
 
 def gradient(model, logprobs):
-    loss = logprobs @ torch.linspace(-1, 2, len(logprobs))
+    loss = logprobs @ torch.linspace(-1, 2, len(logprobs), device=DEVICE)
     parts = torch.autograd.grad(loss, [p for p in model.parameters() if p.requires_grad])
     return torch.cat([part.flatten() for part in parts]).float()
 
@@ -52,19 +51,29 @@ def errors(model, update_budget=1024, tree_budget=1024, prompts=PROMPTS, tokens=
     engine.token_budget = tree_budget
     ours, theirs = engine.score(pairs).logprobs, []
     for prompt, reply in pairs:
-        with torch.autocast("cpu", enabled=False):
-            logits = plain(input_ids=torch.tensor([prompt + reply[:-1]])).logits[0, -len(reply) :]
+        with torch.autocast(DEVICE, enabled=False):
+            logits = plain(input_ids=torch.tensor([prompt + reply[:-1]], device=DEVICE)).logits[
+                0, -len(reply) :
+            ]
         theirs.append(logits.log_softmax(dim=-1)[range(len(reply)), reply])
     theirs = torch.cat(theirs)
-    with torch.autocast("cpu", enabled=False):
+    with torch.autocast(DEVICE, enabled=False):
         actual, expected = gradient(model, ours), gradient(plain, theirs)
     return (ours - theirs).abs().max(), (actual - expected).norm() / expected.norm()
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)
 @pytest.mark.parametrize("family", ["qwen2", "qwen3"])
-def test_gradients_equal_autograds_for_each_kind_of_weight(family, adapter):
-    assert max(errors(adapted(family, adapter))) < 1e-4
+@pytest.mark.parametrize("compiled", [True, False], ids=["compiled", "plain"])
+def test_gradients_equal_autograds_for_each_kind_of_weight(family, adapter, compiled, request):
+    if not compiled:
+        request.getfixturevalue("plain_kernels")
+    assert max(errors(adapted(family, adapter, torch.bfloat16).float())) < 1e-4
+
+
+@pytest.mark.parametrize("family", ["mistral", "gemma3_text", "gpt2"])
+def test_plain_attention_is_exact_with_a_window_and_with_a_long_start(family, plain_kernels):
+    assert max(errors(adapted(family, "none").eval())) < 1e-4
 
 
 @pytest.mark.parametrize("family", safety.FAMILIES)
@@ -74,7 +83,9 @@ def test_every_family_that_is_known_to_be_safe_is(family):
     assert max(errors(model)) < 1e-4
 
 
-@pytest.mark.parametrize("budget", [0, 12, 30, 1024], ids=["off", "full", "outputs", "projections"])
+@pytest.mark.parametrize(
+    "budget", [0, 12, 30, 110, 1024], ids=["off", "full", "narrow", "some wide", "all"]
+)
 def test_an_activation_cache_that_runs_out_of_room_changes_nothing(budget):
     assert max(errors(adapted(), budget)) < 1e-4
 
@@ -94,14 +105,19 @@ def test_long_histories_share_one_tree_only_if_every_layer_is_looked_up(adapter,
 
 @pytest.mark.parametrize("weights", [torch.bfloat16, torch.float32], ids=str)
 @pytest.mark.parametrize("adapter", ["none", "everywhere"])
-def test_bf16_stays_within_its_rounding(weights, adapter):
-    with torch.autocast("cpu", torch.bfloat16):
+@pytest.mark.parametrize("native", [True, False], ids=["native", "emulated"])
+def test_bf16_stays_within_its_rounding(weights, adapter, native, monkeypatch):
+    monkeypatch.setattr(packing, "has_native_bf16", lambda device: native)
+    monkeypatch.setattr(
+        torch.backends.mkldnn, "is_available", torch.ops.mkldnn._is_mkldnn_bf16_supported
+    )
+    with torch.autocast(DEVICE, torch.bfloat16):
         assert max(errors(adapted("llama", adapter, weights))) < 0.05
 
 
 @pytest.mark.parametrize("stored", [torch.bfloat16, torch.float16, torch.float32], ids=str)
-def test_a_wide_model_is_exact_in_float32_however_its_weights_were_stored(stored):
-    model = adapted(dtype=stored, **WIDE).float()
+def test_a_model_is_exact_in_float32_however_its_weights_were_stored(stored):
+    model = adapted(dtype=stored).float()
     assert max(errors(model)) < 1e-4
 
 
@@ -109,39 +125,66 @@ def test_long_replies_are_exact_with_every_weight_packed():
     assert max(errors(adapted(dtype=torch.bfloat16).float(), tree_budget=300, tokens=64)) < 1e-4
 
 
-@pytest.mark.parametrize("rows", [0, 1, 5, 200])
-def test_a_matmul_with_a_weight_as_large_as_a_head(rows):
-    weight, hidden = torch.randn(2**17, 64), torch.randn(rows, 64)
-    torch.testing.assert_close(matmul(hidden, [weight]), hidden @ weight.T, atol=1e-4, rtol=0)
+@pytest.mark.parametrize("among", [(), [ReplySet(itertools.product((7, 8), repeat=8))]])
+def test_decoding_waits_for_the_device_once_a_pass_however_many_rows(among, plain_kernels):
+    model, passes, waits = adapted(), [], []
+    model.get_input_embeddings().register_forward_pre_hook(lambda *_: passes.append(1))
+
+    class Waits(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            reads = (
+                "item",
+                "tolist",
+                "cpu",
+                "nonzero",
+                "__bool__",
+                "__int__",
+                "__index__",
+                "__float__",
+            )
+            waits.extend([function] * (function.__name__ in reads))
+            return function(*args, **kwargs or {})
+
+    engine = TreeEngine(model, 1024)
+    engine.sample([(3,)], Sampling(1))  # the weights are looked at once, at the start
+    passes.clear()
+    with Waits():
+        replies = engine.sample(PROMPTS * 5, Sampling(8, (), 1.0, top_k=50), among * 60)
+    assert len(set(replies)) > 20 and len(waits) == len(passes) == 8
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
 def test_a_frozen_weight_that_is_overwritten_is_seen(dtype):
-    model = adapted(dtype=torch.bfloat16, **WIDE).to(dtype)
+    model = adapted(dtype=torch.bfloat16).to(dtype)
     TreeEngine(model, 1024).logprobs([((5,), (6,))])  # this makes the packed copies
     model.get_base_model().model.layers[0].mlp.up_proj.base_layer.weight.data.neg_()
     pair = (PROMPTS[0], (9, 10))
-    plain = model(input_ids=torch.tensor([(*pair[0], 9)])).logits[0, -2:].float().log_softmax(-1)
+    plain = (
+        model(input_ids=torch.tensor([(*pair[0], 9)], device=DEVICE))
+        .logits[0, -2:]
+        .float()
+        .log_softmax(-1)
+    )
     ours = TreeEngine(model, 1024).score([pair]).logprobs
     torch.testing.assert_close(ours, plain[[0, 1], [9, 10]], atol=0.05, rtol=0)
 
 
 def test_cached_layers_serve_both_precisions_and_keep_their_oldest_prefixes():
-    model = add_adapter(make_tiny_model(initializer_range=0.1), 4, 8, None, 1, None)
+    model = add_adapter(make_tiny_model(initializer_range=0.1), 4, 8, None, 1, None).to(DEVICE)
     computed, pairs = [], [(tuple(range(n, n + 40)), (9, 10)) for n in range(20, 40)]
     expected = TreeEngine(model, 4096).score(pairs).logprobs.view(-1, 2)
     engine = TreeEngine(model, 4096, frozen_cache_mb=0.1)
     model.get_input_embeddings().register_forward_pre_hook(lambda *_: computed.append(1))
     for number, pair in [*enumerate(pairs), (0, pairs[0])]:
         computed.clear()
-        with torch.autocast("cpu", enabled=bool(number % 2)):
+        with torch.autocast(DEVICE, enabled=bool(number % 2)):
             actual = engine.score([pair]).logprobs
         torch.testing.assert_close(actual, expected[number], atol=0.05, rtol=0)
     assert len(computed) == 1  # a second pass would be the cache's
 
 
 def test_a_full_cache_keeps_what_was_sampled_until_the_update():
-    model = add_adapter(make_tiny_model(initializer_range=0.1), 4, 8, None, 1, None)
+    model = add_adapter(make_tiny_model(initializer_range=0.1), 4, 8, None, 1, None).to(DEVICE)
     computed, engine = [], TreeEngine(model, 1024, frozen_cache_mb=0.1)
     model.get_input_embeddings().register_forward_pre_hook(lambda *_: computed.append(1))
     for start in range(20, 40):

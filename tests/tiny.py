@@ -1,6 +1,7 @@
 """Tiny random models with a real tokenizer."""
 
 import copy
+import os
 from functools import cache
 
 import torch
@@ -17,6 +18,7 @@ from transformers import (
 
 from samples import beer_rows
 
+DEVICE = os.environ.get("GUESSGYM_TEST_DEVICE", "cpu")  # of the tests that `make test-gpu` runs
 _ALTERNATING = {"sliding_window": 9, "layer_types": ["sliding_attention"] * 2 + ["full_attention"]}
 FAMILIES = {
     **{name: {} for name in ("llama", "qwen2", "qwen3", "gpt2")},

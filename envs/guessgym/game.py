@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Env = gymnasium.Env[Any, str]
 MAX_TURNS = 16
+REPLY_TOKENS = 128  # of a local model, where no run says how many
 HISTORIES = ("all", "last")
 
 
@@ -62,6 +63,7 @@ class Game(ABC):
     training_settings: Mapping[str, Any] = {}
     # How it was named, which `open_game` fills in.
     name = ""
+    foreign = False  # someone else's, whose prompts the user cannot shorten
     arguments: Mapping[str, Any] = {}
     default_arguments: Mapping[str, Any] = {}
     eval_arguments: Mapping[str, Any] = {}

@@ -55,6 +55,7 @@ def open_game(name: str, arguments: Arguments, eval_arguments: Arguments | None 
     if eval_arguments and game.task:
         raise InputError(f"{name} has an eval split of its own, so it takes no eval arguments.")
     game.name, game.source = name, source
+    game.foreign = kind in ("verifiers", "reasoning-gym") and not source
     game.eval_arguments = dict(eval_arguments or {})
     if not find_task(name):  # else they include the defaults that its id brought
         game.arguments = dict(arguments)

@@ -1,12 +1,13 @@
 """A finished episode as plain data, for statistics, reports and files."""
 
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from guessgym.calls import shown
 from guessgym.data.images import image_urls, thumbnail
-from guessgym.episode import Episode, play, replying
+from guessgym.episode import Episode, play, random_replies, replying
 from guessgym.game import Case, Game
 from guessgym.task import text_of
 
@@ -86,6 +87,16 @@ def scripted(
     batches = (cases[start : start + size] for start in range(0, len(cases), size))
     played = (episode for batch in batches for episode in play(game, batch, replying(choose)))
     return [record(game, episode) for episode in played if episode.ended and not episode.unscored]
+
+
+def seeded_play(game: Game, cases: Sequence[Case]) -> list[Rollout]:
+    """Random play whose replies are the same each time, so that only the env can differ."""
+
+    def choose(episode: Episode) -> str:
+        rng = random.Random(f"{episode.case}/{len(episode.turns)}")
+        return rng.choice(random_replies(game, episode, rng) or ["1"])
+
+    return scripted(game, cases, choose)
 
 
 def transcript(episode: Episode) -> list[dict[str, Any]]:

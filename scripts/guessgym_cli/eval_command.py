@@ -17,7 +17,7 @@ from guessgym.evaluation.runner import evaluate
 from guessgym.evaluation.saved import SavedEvaluation, default_folder
 from guessgym.evaluation.statistics import written
 from guessgym.files import sole_writer, write_json
-from guessgym.game import Case, Game, file_hash
+from guessgym.game import REPLY_TOKENS, Case, Game, file_hash
 from guessgym.jobs.game import JOB
 from guessgym.registry import find_task
 from guessgym.task import SPLITS
@@ -27,7 +27,6 @@ from guessgym_train.runs import record
 from guessgym_train.runs.folder import RunFolder
 
 _OPENAI_MODEL = re.compile(r"(?:openai/)?((?:gpt-(?!oss)|chatgpt-|o\d(?:-|$)|ft:).*)")
-_LOCAL_MAX_TOKENS = 128
 _TRAIN_EXAMPLES = 200
 _EPISODES_AT_ONCE = {"api": 512, "local": 64}
 
@@ -61,7 +60,7 @@ def run(argv: Sequence[str]) -> int:
         # As in training, a turn of a game is cut where the run cut it.
         trained = RunFolder.holding(args.model) if not find_task(game.name) else None
         usual = trained and trained.read_run()["settings"]["max_completion_length"]
-        args.max_tokens = args.max_tokens or usual or _LOCAL_MAX_TOKENS
+        args.max_tokens = args.max_tokens or usual or REPLY_TOKENS
         if args.temperature is None:  # greedy repeats would all be the same
             args.temperature = float(args.rollouts_per_example > 1)
         player = local_player(args.model, game, args.max_tokens, args.temperature, args.device)
@@ -101,7 +100,8 @@ def run(argv: Sequence[str]) -> int:
     if report["truncated"]:
         warn(f"{report['truncated']} episodes were ended at --max-turns, or by the context.")
     if report["unscored"]:
-        warn(f"{report['unscored']} episodes are left out, since every reward gave None.")
+        cause = "the prompt is too long for the model" if game.foreign else "every reward gave None"
+        warn(f"{report['unscored']} episodes are left out, since {cause}.")
     for message, count in report["error_messages"].items():
         note(f"error: {count} calls failed and are not scored: {message}")
     return int(report["errors"] > 0)

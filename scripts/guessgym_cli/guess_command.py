@@ -32,7 +32,7 @@ def run(argv: Sequence[str]) -> None:
     elif not (text := str(args.image or args.text).strip()):
         raise InputError("The text is empty.")
     guesser = Guesser.load(args.adapter, args.device)
-    [guess] = guesser._stream([text], exact=True)
+    [guess] = guesser._stream([text])
     if guess.problem:
         raise InputError(guess.problem)
     probabilities = zip(guesser.labels, guess.probabilities.tolist(), strict=True)

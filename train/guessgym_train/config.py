@@ -13,7 +13,7 @@ from guessgym.errors import InputError, unknown
 from guessgym.game import HISTORIES, MAX_TURNS
 from guessgym.jobs.game import JOB
 from guessgym.registry import find_task, parse_task_arguments, task_class
-from guessgym_train.models.hardware import best_dtype, checked_device
+from guessgym_train.models.hardware import accelerator, best_dtype, checked_device
 
 _ONE_OF = {
     "scale_rewards": ("success", "none", "group", "batch"),
@@ -119,6 +119,7 @@ class TrainConfig(GRPOConfig):
     skip_zero_advantage: bool = _setting(True, "Leave replies with no gradient out of the update.")
     tree_token_budget: int = _setting(2048, "Tokens computed at once.", plain=1536, least=1)
     prefix_cache_mb: int = _setting(2800, "Memory for the layers below the adapter; 0 for none.")
+    use_cpu: bool | None = _setting(None, "By default a GPU is used, but not a Mac's.")
     num_threads: int | None = _setting(None, "Of each process; by default the free cores.", least=1)
 
     hub_token: str | None = _setting(None, "Better set HF_TOKEN. It is never saved.")
@@ -212,8 +213,9 @@ class TrainConfig(GRPOConfig):
             raise InputError("--keep_best needs --validation_size: eval is never used to choose.")
 
     def _fit_machine(self) -> None:
-        device = checked_device("cpu" if self.use_cpu else None)
-        self.use_cpu: bool = device.type == "cpu"
+        asked = None if self.use_cpu is None else "cpu" if self.use_cpu else accelerator()
+        device = checked_device(asked)
+        self.use_cpu = device.type == "cpu"
         if self.bf16 is None:  # type: ignore[has-type]
             native = device.type == "cuda" and best_dtype(device) == torch.bfloat16
             self.bf16 = native and not self.fp16 and self.dtype in ("auto", "bfloat16")

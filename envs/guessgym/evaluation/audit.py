@@ -8,14 +8,13 @@ from functools import partial
 from typing import Any
 
 from guessgym.data.splits import grouped
-from guessgym.episode import Episode, random_replies
 from guessgym.errors import first_few
 from guessgym.evaluation.baselines import baseline_rollouts
 from guessgym.evaluation.classical import best_single_word, near_duplicates
 from guessgym.evaluation.similar_photos import similar_photos
 from guessgym.evaluation.statistics import means
 from guessgym.game import Case, Game
-from guessgym.rollouts import scripted
+from guessgym.rollouts import scripted, seeded_play
 from guessgym.task import SPLITS, Example, Task
 
 _EVAL_SAMPLE = 3_000
@@ -175,11 +174,7 @@ def _policy_findings(
 
 
 def _irreproducible(game: Game, cases: list[Case]) -> list[str]:
-    def choose(episode: Episode) -> str:
-        rng = random.Random(f"{episode.case}/{len(episode.turns)}")
-        return rng.choice(random_replies(game, episode, rng) or [""])
-
-    pairs = zip(scripted(game, cases, choose), scripted(game, cases, choose), strict=True)
+    pairs = zip(seeded_play(game, cases), seeded_play(game, cases), strict=True)
     return [a.id for a, b in pairs if (a.transcript, a.reward) != (b.transcript, b.reward)]
 
 

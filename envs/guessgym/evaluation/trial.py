@@ -1,14 +1,12 @@
 """Trying an environment out before training, for faults that would otherwise be silent."""
 
-import random
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 
 from guessgym.adapters.plain import PlainGame
-from guessgym.episode import Episode, random_replies
 from guessgym.game import Case, Game
-from guessgym.rollouts import Rollout, scripted
+from guessgym.rollouts import scripted, seeded_play
 
 _JUNK = ("banana", "nan")
 _CASES_FOR_JUNK, _CASES_REPLAYED = 12, 3
@@ -22,14 +20,14 @@ def try_out(game: Game) -> Iterator[str]:
     if not isinstance(game, PlainGame):
         return
     cases, waited = [Case("train", n) for n in range(_CASES_REPLAYED)], _waiting()
-    alone, again = ([r for case in cases for r in _played(game, [case])] for _ in range(2))
+    alone, again = ([r for case in cases for r in seeded_play(game, [case])] for _ in range(2))
     waited = (_waiting() - waited) / sum(r.metrics["turns"] for r in alone + again)
     if [r.text for r in alone] != [r.text for r in again]:
         yield (
             "The env begins differently for one seed, so a group compares unlike episodes. In "
             "reset, call super().reset(seed=seed), and draw from self.np_random."
         )
-    elif alone == again and _played(game, cases) != alone:
+    elif alone == again and seeded_play(game, cases) != alone:
         yield (
             "Episodes change each other when they run side by side, so rewards may be wrong. Keep "
             "all state on self, not in a class or a global, and draw from self.np_random."
@@ -37,17 +35,9 @@ def try_out(game: Game) -> Iterator[str]:
     elif waited > _SLOW_SECONDS:
         game.use_threads(True)
         with suppress(Exception):  # it may share a connection, or use signals
-            if _played(game, cases) == alone or alone != again:
+            if seeded_play(game, cases) == alone or alone != again:
                 return
         game.use_threads(False)
-
-
-def _played(game: Game, cases: list[Case]) -> list[Rollout]:
-    def choose(episode: Episode) -> str:
-        rng = random.Random(f"{episode.case}/{len(episode.turns)}")
-        return rng.choice(random_replies(game, episode, rng) or ["1"])
-
-    return scripted(game, cases, choose)
 
 
 def _waiting() -> float:

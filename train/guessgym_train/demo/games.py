@@ -8,20 +8,19 @@ import gradio
 
 from guessgym.calls import shown
 from guessgym.episode import Episode, Reply, play, replying
-from guessgym.game import Case, Game
+from guessgym.game import REPLY_TOKENS, Case, Game
 from guessgym.rollouts import record, transcript
 from guessgym_train.predict.local import load_policy
 from guessgym_train.runs.folder import RunFolder
 from guessgym_train.runs.record import reopen
 
 _SECONDS_A_TURN = 0.7
-_USUAL_REPLY_TOKENS = 128
 _ONE_AT_A_TIME = {"concurrency_id": "model"}
 
 
 def add_game(run: str, folder: RunFolder, device: str | None) -> None:
     game, settings = reopen(folder.read_run()), folder.read_run()["settings"]
-    max_tokens = settings.get("max_completion_length") or _USUAL_REPLY_TOKENS
+    max_tokens = settings.get("max_completion_length") or REPLY_TOKENS
     model, cases = load_policy(run, game, device).player(max_tokens), game.held_out(-1)
 
     def case(number: int | None) -> Case:

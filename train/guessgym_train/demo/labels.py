@@ -20,7 +20,7 @@ def add_labelling(run: str, card: Card, device: str | None, scratch: Path) -> No
     guesser = Guesser.load(run, device)
 
     def rank(subject: str | None) -> tuple[dict[str, float] | None, str]:
-        [guess] = guesser._stream([subject], exact=True)
+        [guess] = guesser._stream([subject])
         if guess.problem:
             return None, guess.problem
         said = f"{guess.confidence:.0%}. {'' if card.calibration else UNCALIBRATED}"

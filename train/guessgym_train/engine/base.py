@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -61,6 +61,20 @@ class Logits(NamedTuple):
     rows: Tensor  # for each reply token, the position that predicts it
     balancing_loss: Tensor | None = None
 
+    def scores(self, targets: Tensor, scoring: Scoring) -> Tensor:
+        options = scoring.temperature, scoring.entropy_gradient, scoring.supports
+        return token_scores(self.logits, self.rows, targets, *options)
+
+
+class Predictions(Protocol):
+    """What one pass says about the tokens of its replies."""
+
+    @property
+    def balancing_loss(self) -> Tensor | None: ...
+
+    def scores(self, targets: Tensor, scoring: Scoring) -> Tensor:
+        """2 × targets: the log-probabilities, and the entropy."""
+
 
 class ReplySet:
     """A closed set of replies, such as a task's candidates."""
@@ -109,11 +123,11 @@ class Engine(ABC):
         given = scoring.supports if sum(lengths) else None
         supports = {} if given is None else dict(zip(pairs, given.split(lengths), strict=True))
 
-        def scored(part: list[Pair], run: Callable[[], Logits], targets: Tensor) -> Any:
-            logits, rows, balancing_loss = run()
+        def scored(part: list[Pair], run: Callable[[], Predictions], targets: Tensor) -> Any:
             support = torch.cat([supports[pair] for pair in part]) if supports else None
-            options = scoring.temperature, scoring.entropy_gradient, support
-            return token_scores(logits, rows, targets, *options), balancing_loss
+            predicted = run()
+            scores = predicted.scores(targets, replace(scoring, supports=support))
+            return scores, predicted.balancing_loss
 
         results = []
         for part, run in self._passes(distinct, scoring):
@@ -138,7 +152,7 @@ class Engine(ABC):
     @abstractmethod
     def _passes(
         self, pairs: list[Pair], scoring: Scoring
-    ) -> Iterator[tuple[list[Pair], Callable[[], Logits]]]:
+    ) -> Iterator[tuple[list[Pair], Callable[[], Predictions]]]:
         """Sorted pairs in consecutive parts, each with the pass that computes it."""
 
 

@@ -103,6 +103,11 @@ class EngineTrainer(trl.GRPOTrainer):
         return logprobs.masked_scatter(scored, scores[0]), entropy.masked_scatter(scored, scores[1])
 
 
+def update_budget(model: Any, token_budget: int) -> int:
+    """Twice the budget is still less than TRL's own pass takes without checkpointing."""
+    return token_budget * (1 if model.is_activation_checkpointing else 2)
+
+
 def _through(wrapper: Any, engine: Engine, score: Callable[[], Scores]) -> Any:
     """DDP and its like prepare the backward pass in their forward one, so that must be entered."""
     if wrapper is engine.model:

@@ -19,7 +19,7 @@ from trl import GRPOConfig
 from trl.models import unwrap_model_for_generation
 
 from guessgym_train.engine.base import Engine, Pair, ReplySet, Sample, Sampling, Tokens, patched
-from guessgym_train.grpo.base import Batch, EngineTrainer
+from guessgym_train.grpo.base import Batch, EngineTrainer, update_budget
 from guessgym_train.grpo.obstacles import is_sharded, sampling_of
 
 _STATE = "episodes_{}.pt"  # in a checkpoint, for each process
@@ -129,7 +129,7 @@ class SampleTrainer(EngineTrainer):
 
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> Batch:
         self._vllm_logprobs, self._vllm_supports = dict[Pair, Any](), dict[Pair, Any]()
-        self._engine.reset(self._engine.token_budget)
+        self._engine.reset(update_budget(self.model, self._engine.token_budget))
         with self.accelerator.autocast():
             rows = self.source.rows(self)
         self._rows = rows[self.accelerator.process_index * len(inputs) :][: len(inputs)]

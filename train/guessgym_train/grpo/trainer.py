@@ -3,6 +3,7 @@
 import functools
 import inspect
 import warnings
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,12 @@ from guessgym_train.engine.base import Pair, Sampling
 from guessgym_train.engine.cores import sharing_cores
 from guessgym_train.engine.safety import tree_obstacle
 from guessgym_train.engine.tree.engine import TreeEngine
-from guessgym_train.engine.tree.kernels.packing import checksum
+from guessgym_train.engine.tree.kernels.packing import checksums
 from guessgym_train.engine.tree.speculation import RecentReplies
 from guessgym_train.grpo import obstacles
-from guessgym_train.grpo.base import Batch, EngineTrainer
+from guessgym_train.grpo.base import Batch, EngineTrainer, update_budget
 
-_LEAST_TOKEN_BUDGET = 1024
+_LEAST_TOKEN_BUDGET = 1536
 _SCORING = inspect.signature(trl.GRPOTrainer._get_per_token_logps_and_entropies)
 _KNOWN_OPTIONS = (*list(_SCORING.parameters)[:8], "sampling_mask")  # the others are of images
 _STEP = (
@@ -83,16 +84,16 @@ class GRPOTrainer(EngineTrainer):
     def _refresh(self, row_tokens: int) -> None:
         """Drops what was computed with other weights, however they came to change."""
         engine, model = self._engine, self.model
-        weights: list[Any] = [self.state.global_step, id(model)]
-        weights += map(checksum, (*model.parameters(), *model.buffers()))
-        weights += [str(m[n]) for m in map(vars, model.modules()) for n in _ADAPTER_STATE if n in m]
+        parts = list(map(vars, model.modules()))
+        state: list[Any] = [self.state.global_step, id(model)]
+        state += [str(part[name]) for part in parts for name in _ADAPTER_STATE if name in part]
+        held = (part[kind].values() for part in parts for kind in ("_parameters", "_buffers"))
+        sums = checksums(dict.fromkeys(each for each in chain(*held) if each is not None))
         own = self.args.per_device_train_batch_size * row_tokens
         engine.token_budget = self._token_budget or max(own, _LEAST_TOKEN_BUDGET)
-        if weights != self._weights:
-            engine.model, self._weights = model, weights
-            # Twice the budget is still less than TRL's own pass takes without checkpointing.
-            times = 1 if self._token_budget or model.is_activation_checkpointing else 2
-            engine.reset(times * engine.token_budget * model.training)
+        if not self._weights or state != self._weights[0] or not sums.equal(self._weights[1]):
+            engine.model, self._weights = model, [state, sums]
+            engine.reset(update_budget(model, engine.token_budget) * model.training)
 
     def _sampling(self, prompts: list[list[int]], images: Any) -> Sampling | None:
         sampling = obstacles.sampling_of(self.model, self.generation_config)

@@ -14,9 +14,14 @@ import torch
 
 from guessgym.errors import InputError, warn
 from guessgym_train.engine.tree.attention import tree_attention
-from guessgym_train.engine.tree.kernels.matmul import has_native_bf16
+from guessgym_train.engine.tree.kernels.packing import has_native_bf16
 from guessgym_train.engine.tree.plan import AttentionPlan
 from guessgym_train.engine.tree.trie import PrefixTree
+
+
+def accelerator() -> str:
+    found = torch.accelerator.current_accelerator(check_available=True)
+    return found.type if found else "cpu"
 
 
 @cache
@@ -24,9 +29,12 @@ def checked_device(name: str | None = None) -> torch.device:
     """The named device or else the best, if it computes as the CPU does. Otherwise the CPU."""
     cpu = torch.device("cpu")
     try:
-        device = torch.device(name) if name else torch.accelerator.current_accelerator(True) or cpu
+        device = torch.device(name or accelerator().replace("mps", "cpu"))  # MPS was never timed
     except RuntimeError:
         raise InputError(f"Unknown --device {name!r}. Try cpu, cuda or mps.") from None
+    if device.type == "cuda" and device.index is None and (cards := torch.cuda.device_count()):
+        # Otherwise every process of a launch would take memory on the first card.
+        device = torch.device("cuda", max(int(os.environ.get("LOCAL_RANK", 0)), 0) % cards)
     try:
         if device.type == "cpu" or torch.allclose(_trial(device), _trial(cpu), 0.02, 0.02):
             return device
@@ -47,7 +55,7 @@ def _trial(device: torch.device) -> torch.Tensor:
     numbers = torch.randn(1, 4, len(tree), 8, generator=torch.Generator().manual_seed(0))
     heads, plan = (
         numbers.to(device).requires_grad_(),
-        AttentionPlan(tree.pending, len(tree), None, device),
+        AttentionPlan(tree, None, device),
     )
     output, _ = tree_attention(None, heads, heads[:, :2], heads[:, 2:], None, plan)
     [gradient] = torch.autograd.grad(output.log_softmax(dim=-1).square().sum(), heads)

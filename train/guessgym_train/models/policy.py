@@ -74,8 +74,9 @@ def choose_engine(
 
 
 class Policy:
-    def __init__(self, engine: Engine, codec: ChatCodec) -> None:
+    def __init__(self, engine: Engine, codec: ChatCodec, skips_long_prompts: bool = False) -> None:
         self.engine, self.model, self.codec = engine, engine.model, codec
+        self._skips_long_prompts = skips_long_prompts
         self.stop_tokens = sorted(codec.stop_tokens(self.model.generation_config.eos_token_id))
         self.context = context_of(self.model.config)
         self._legal = lru_cache(_LISTS_KEPT)(self._encode_legal)
@@ -101,10 +102,11 @@ class Policy:
             asked = {}
             for episode in episodes:
                 prompt = self.codec.prompt(episode.messages, episode.tools) + begun
-                if not episode.turns:
+                if not episode.turns and not self._skips_long_prompts:
                     name = episode.example.where or episode.example.id
                     check_fits(name, prompt, max_tokens, self.context, flag)
                 if self.context and len(prompt) + max_tokens > self.context:
+                    episode.unscored = not episode.turns
                     answer(episode, None)
                 else:
                     asked[episode] = prompt

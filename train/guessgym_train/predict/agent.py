@@ -7,7 +7,7 @@ from typing import Any
 from guessgym.calls import read_chat
 from guessgym.episode import latest, play
 from guessgym.errors import InputError, warn
-from guessgym.game import Case
+from guessgym.game import REPLY_TOKENS, Case
 from guessgym.jobs.game import JobGame
 from guessgym.jobs.rows import Question
 from guessgym.jobs.tools import Toolbox
@@ -20,7 +20,6 @@ from guessgym_train.runs.record import filled
 
 Prompt = str | Messages
 _AT_ONCE = 64
-_USUAL_REPLY_TOKENS = 128  # where an export does not say
 
 
 class Agent:
@@ -64,9 +63,7 @@ class Agent:
         examples = [self._example(f"Prompt {n}", prompt) for n, prompt in enumerate(prompts, 1)]
         game, card = JobGame([[], examples], self._toolbox), self._card
         game.max_turns, game.legal_replies, chats = card.max_turns, legal, []
-        player = self._policy.player(
-            card.max_completion_length or _USUAL_REPLY_TOKENS, flag="a reply of"
-        )
+        player = self._policy.player(card.max_completion_length or REPLY_TOKENS, flag="a reply of")
         for first in range(0, len(examples), _AT_ONCE):
             cases = [Case("eval", n) for n in range(len(examples))[first : first + _AT_ONCE]]
             for episode in play(game, cases, player):

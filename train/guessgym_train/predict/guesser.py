@@ -87,7 +87,7 @@ class Guesser:
             warn(f"No guess for {len(failed)} texts, at {first_few(failed, 3)}.")
         return guesses
 
-    def _stream(self, texts: Iterable[Any], exact: bool = False) -> Iterator[Guess]:
+    def _stream(self, texts: Iterable[Any]) -> Iterator[Guess]:
         remaining, flat = iter(texts), np.full(len(self.labels), 1 / len(self.labels))
         while window := [self._text(item) for item in islice(remaining, _WINDOW)]:
             prompts, guesses = {}, {}
@@ -99,7 +99,7 @@ class Guesser:
             readable = iter(prompts)
             while batch := list(islice(readable, _BATCH)):
                 probabilities = reply_probabilities(
-                    self._policy.engine, [prompts[text] for text in batch], self._replies, exact
+                    self._policy.engine, [prompts[text] for text in batch], self._replies
                 )
                 sure = probabilities.max(axis=1)
                 if self._calibration:

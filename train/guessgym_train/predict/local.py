@@ -23,7 +23,7 @@ def load_policy(name: str, game: Game | None = None, device: str | None = None) 
     codec = codec_for(name, model.config, tokenizer, card.template_options if card else None)
     connect_vision(codec, model.to(place).eval(), game)
     drafts = drafts_for(game, codec)
-    return Policy(choose_engine(model, drafts), codec)
+    return Policy(choose_engine(model, drafts), codec, bool(game and game.foreign))
 
 
 def local_player(

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from guessgym.data.splits import grouped
 from guessgym_train.engine.base import Engine, Tokens
 from guessgym_train.engine.tree.trie import shared_length
 
-_NEGLIGIBLE = 0.005  # of a text's probability; such labels are not followed further
-_SETTLED = 0.98  # a label with this probability has won, whatever the rest of its reply costs
+_NEGLIGIBLE = 0.002  # of the likeliest reply's probability; such labels are not followed further
 
 
 class _Branch(NamedTuple):
@@ -24,12 +23,12 @@ class _Branch(NamedTuple):
 
 
 def reply_probabilities(
-    engine: Engine, prompts: Sequence[Tokens], replies: list[Tokens], exact: bool = False
+    engine: Engine, prompts: Sequence[Tokens], replies: list[Tokens]
 ) -> NDArray[np.float64]:
-    """Prompts × replies. Unless `exact`, a reply is followed only while it can matter."""
+    """Prompts × replies. Negligible ones share the probability of their last scored prefix."""
     engine.reset()
     rows = [[_Branch(replies, _fork(replies), 0.0)] for _ in prompts]  # all pay alike up to there
-    while due := [(n, branch) for n, row in enumerate(rows) for branch in _due(row, exact)]:
+    while due := [(n, branch) for n, row in enumerate(rows) for branch in _due(row)]:
         steps = []
         for n, branch in due:
             rows[n].remove(branch)
@@ -48,15 +47,10 @@ def reply_probabilities(
     return np.array(found)
 
 
-def _due(branches: list[_Branch], exact: bool) -> list[_Branch]:
-    unfinished = [b for b in branches if b.length < len(b.replies[0])]
-    if exact or not unfinished:
-        return unfinished
-    total = logsumexp([branch.logprob for branch in branches])
-    best = max(branches, key=lambda branch: branch.logprob)
-    if len(best.replies) == 1 and best.logprob - total > np.log(_SETTLED):
-        return []
-    return [b for b in unfinished if b.logprob - total > np.log(_NEGLIGIBLE) or b is best]
+def _due(branches: list[_Branch]) -> list[_Branch]:
+    """A prefix is likelier than its replies, so once none is due, the best is a whole reply."""
+    least = max(branch.logprob for branch in branches) + np.log(_NEGLIGIBLE)
+    return [b for b in branches if b.length < len(b.replies[0]) and b.logprob > least]
 
 
 def _fork(replies: list[Tokens]) -> int:

@@ -10,7 +10,7 @@ import torch
 from trl.trainer.utils import disable_dropout_in_model
 
 from guessgym.episode import openings
-from guessgym.errors import InputError
+from guessgym.errors import InputError, warn
 from guessgym.game import Case, Game
 from guessgym.jobs.game import open_job
 from guessgym.loader import game_of, open_game
@@ -123,21 +123,40 @@ def make_policy(settings: ModelSettings, game: Game, codec: ChatCodec) -> Policy
     drafts = drafts_for(game, codec)
     cache_mb = min(settings.prefix_cache_mb, free_memory_mb(device) / 2)
     engine = choose_engine(model, drafts, settings.tree_token_budget, cache_mb, settings.obstacle)
-    return Policy(engine, codec)
+    return Policy(engine, codec, game.foreign)
 
 
-def check_prompts_fit(settings: ModelSettings, game: Game, codec: ChatCodec, reply: Any) -> None:
+def rows_that_fit(
+    settings: ModelSettings, game: Game, codec: ChatCodec, reply: int, rows: list[int]
+) -> list[int]:
+    """Of `rows` in train. Too long a prompt is refused, unless a few of someone else's are."""
     shape = loading.load_config(settings.model_name_or_path, **_hub_options(vars(settings)))
+    skipped, checked = (
+        set[Case](),
+        _PROMPTS_CHECKED if game.has_examples and not game.shows_photos else 8,
+    )
     for split in SPLITS:
+        size = game.size(split)
         longest = heapq.nlargest(
-            _PROMPTS_CHECKED if game.has_examples and not game.shows_photos else 8,
-            range(game.size(split)),
+            size if game.foreign else checked,
+            range(size),
             key=lambda position: len(game.example(split, position).text.encode(errors="replace")),
         )
-        for episode in openings(game, [Case(split, position) for position in longest]):
+        for count, position in enumerate(longest, 1):
+            [episode] = openings(game, [Case(split, position)])
             name = episode.example.where or episode.example.id
             prompt = codec.prompt(episode.messages, episode.tools)
-            check_fits(name, prompt, reply, context_of(shape), "--max_completion_length")
+            try:
+                check_fits(name, prompt, reply, context_of(shape), "--max_completion_length")
+            except InputError:
+                if not game.foreign or count > size / 2:
+                    raise
+                skipped.add(episode.case)
+            if count >= len(skipped) + checked:
+                break
+    if skipped:
+        warn(f"{len(skipped)} prompts are too long for the model, and are left out.")
+    return [row for row in rows if Case("train", row) not in skipped]
 
 
 def _hub_options(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -98,7 +98,7 @@ def resolve(
 
     obstacle = settings_obstacle(config) if config.share_prefixes else "--share_prefixes is false"
     model = piece(preparation.ModelSettings, obstacle=obstacle)
-    preparation.check_prompts_fit(model, game, codec, config.max_completion_length)
+    rows = preparation.rows_that_fit(model, game, codec, config.max_completion_length, rows)
     collector = piece(CollectorSettings, rule=piece(RuleSettings))
     pieces = model, piece(ScheduleSettings), collector, piece(RecorderSettings)
     stages = {stage: getattr(config, name) for stage, name in STEPS.items()}

@@ -8,30 +8,47 @@ import torch
 from torch import Tensor
 
 _MOST_ON_THE_HEAP = 4096  # rows; larger buffers would leave holes there that nothing fills
+_LEAST_GROWTH = 256  # rows
 
 
 class NodeBuffers:
-    """For each layer a row for every node so far, in buffers that grow by doubling."""
+    """For each key, such as a layer, a row for every node so far."""
 
     def __init__(self, capacity: int = 0) -> None:
         """Long-lived ones have a `capacity`: the most nodes expected."""
         self.capacity = capacity
         self._buffers: dict[object, Tensor] = {}
 
-    def extend(self, layer: object, parts: Sequence[Tensor], total: int) -> Tensor:
+    def extend(self, key: object, parts: Sequence[Tensor], total: int) -> Tensor:
         """All `total` rows, of which the last are now `parts`, side by side."""
-        new, buffer = parts[0], self._buffers.get(layer)
-        known = total - len(new)
-        if buffer is None or len(buffer) < total:
-            rows = min(2 * total, self.capacity) if total <= self.capacity else 2 * total
-            shape = rows, *new.shape[1:-1], sum(part.shape[-1] for part in parts)
-            mapped = new.is_cpu and (self.capacity or rows > _MOST_ON_THE_HEAP)
-            grown = _mapped(shape, new.dtype) if mapped else new.new_empty(shape)
+        new = parts[0]
+        shape = *new.shape[1:-1], sum(part.shape[-1] for part in parts)
+        rows = self.grown(key, shape, None, new, total)
+        torch.cat(list(parts), dim=-1, out=rows[total - new.shape[0] :])
+        return rows
+
+    def grown(
+        self, key: object, shape: Sequence[int], dtype: torch.dtype | None, new: Tensor, total: int
+    ) -> Tensor:
+        """All `total` rows, with room at their end for as many as `new` has."""
+        buffer, known = self._buffers.get(key), total - new.shape[0]
+        if buffer is None or buffer.shape[0] < total or dtype not in (None, buffer.dtype):
+            # A CPU's pages cost nothing until they are written, but a GPU's do.
+            rows = 2 * total if new.is_cpu else total + max(total // 8, _LEAST_GROWTH)
+            shape = min(rows, self.capacity) if total <= self.capacity else rows, *shape
+            mapped, dtype = self.capacity or rows > _MOST_ON_THE_HEAP, dtype or new.dtype
+            grown = (
+                _mapped(shape, dtype)
+                if mapped and new.is_cpu
+                else new.new_empty(shape, dtype=dtype)
+            )
             if buffer is not None:
                 grown[:known] = buffer[:known]
-            buffer = self._buffers[layer] = grown
-        torch.cat(list(parts), dim=-1, out=buffer[known:total])
+            buffer = self._buffers[key] = grown
         return buffer[:total]
+
+    def drop(self, key: object) -> None:
+        self._buffers.pop(key, None)
 
 
 def _mapped(shape: Sequence[int], dtype: torch.dtype) -> Tensor:

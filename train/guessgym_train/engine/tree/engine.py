@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from guessgym_train.engine.base import Engine, Logits, Pair, ReplySet, Sampling, Scoring, Tokens
+from guessgym_train.engine.base import Engine, Pair, ReplySet, Sampling, Scoring, Tokens
 from guessgym_train.engine.tree.activations import ActivationCache, Recall
 from guessgym_train.engine.tree.cache import KVCache
 from guessgym_train.engine.tree.forward import TreeModel
 from guessgym_train.engine.tree.frozen import FrozenLayerCache
+from guessgym_train.engine.tree.head import Positions
 from guessgym_train.engine.tree.layers import TreePass
 from guessgym_train.engine.tree.plan import AttentionPlan
 from guessgym_train.engine.tree.sampler import (
@@ -47,6 +48,8 @@ class TreeEngine(Engine):
     def reset(self, update_budget: int = 0) -> None:
         self._cache: KVCache | None = None
         self._update_budget = update_budget
+        if self.model.device.type == "mps":  # it keeps a graph for each shape, and none comes again
+            torch.mps.empty_cache()
 
     def kept_together(self, prompts: Sequence[Tokens]) -> int:
         """They fill half the cache, so it is refilled only after as much new work."""
@@ -72,7 +75,7 @@ class TreeEngine(Engine):
         if self._cache is None:
             model, records = TreeModel(self.model), False
             if self._update_budget:
-                self._activations.rewind(self._update_budget)
+                self._activations.rewind(self._update_budget, len(model.layers))
                 parts = self.model.modules()  # with dropout, the update draws its own masks
                 records = not any(m.training and vars(m).get("p") for m in parts)
             recording = self._activations if records and model.fused else None
@@ -87,35 +90,40 @@ class TreeEngine(Engine):
 
     def _passes(
         self, pairs: list[Pair], scoring: Scoring
-    ) -> Iterator[tuple[list[Pair], Callable[[], Logits]]]:
+    ) -> Iterator[tuple[list[Pair], Callable[[], Positions]]]:
         own = scoring.other_weights
         cache = KVCache(TreeModel(self.model), self._forward, None) if own else self._kv_cache()
         sequences = [prompt + reply[:-1] for prompt, reply in pairs]
         runs = list(within_budget(sequences, self.token_budget))
         if torch.is_grad_enabled():
-            return self._passes_with_gradient(pairs, sequences, runs, cache)
+            return self._passes_with_gradient(pairs, sequences, runs, cache, scoring)
         return (each for run in runs for each in self._cached_passes(pairs[run], cache))
 
     def _cached_passes(
         self, pairs: list[Pair], cache: KVCache
-    ) -> Iterator[tuple[list[Pair], Callable[[], Logits]]]:
+    ) -> Iterator[tuple[list[Pair], Callable[[], Positions]]]:
         make_room(cache, self.token_budget)
         predictors = cache.tree.predictors(pairs)
         cache.compute()
 
-        def logits(nodes: list[int]) -> Logits:
+        def positions(nodes: list[int]) -> Positions:
             distinct, rows = _distinct(nodes, self.model.device)
-            return Logits(cache.logits(distinct), rows)
+            return Positions(cache.model.head, cache.hidden[distinct], rows)
 
         first, start, end = 0, 0, 0
         for count, (_, reply) in enumerate(pairs, 1):
             if (end := end + len(reply)) - start >= LOGITS_PER_PASS or count == len(pairs):
-                yield pairs[first:count], partial(logits, predictors[start:end])
+                yield pairs[first:count], partial(positions, predictors[start:end])
                 first, start = count, end
 
     def _passes_with_gradient(
-        self, pairs: list[Pair], sequences: list[Tokens], runs: list[slice], cache: KVCache
-    ) -> Iterator[tuple[list[Pair], Callable[[], Logits]]]:
+        self,
+        pairs: list[Pair],
+        sequences: list[Tokens],
+        runs: list[slice],
+        cache: KVCache,
+        scoring: Scoring,
+    ) -> Iterator[tuple[list[Pair], Callable[[], Positions]]]:
         nodes, recording = count_nodes(sequences), cache.recording
         # Recording what sampling has not, such as a reply's forced end, saves a second pass.
         if not (recording and nodes <= recording.capacity and (len(cache.tree) or len(runs) > 1)):
@@ -124,25 +132,25 @@ class TreeEngine(Engine):
             if cache.recording:
                 cache.tree.predictors(pairs[run])
                 cache.compute()
-        if cache.recording and len(cache.recording.outputs) == len(cache.model.layers):
-            # All is looked up, so it is mostly logits that take memory.
+        if cache.recording and len(cache.recording.kept) == len(cache.model.layers):
+            # All is looked up, so it is mostly logits that take memory, if any are kept.
             roomier = self.token_budget * nodes // sum(len(reply) for _, reply in pairs)
             budget = max(min(roomier, _MOST_RECALLED), self.token_budget)
-            runs = list(within_budget(sequences, budget))
-        recorded = (cache.tree, cache.recording.outputs) if cache.recording else None
+            whole = cache.model.head.summarises(scoring)
+            runs = list(within_budget(sequences, nodes if whole else budget))
+        recorded = (cache.tree, cache.recording.kept) if cache.recording else None
         for run in runs:
-            yield pairs[run], partial(self._logits, pairs[run], cache.model, recorded)
+            yield pairs[run], partial(self._positions, pairs[run], cache.model, recorded)
 
-    def _logits(
+    def _positions(
         self, pairs: list[Pair], model: TreeModel, recorded: tuple[PrefixTree, object] | None
-    ) -> Logits:
+    ) -> Positions:
         tree, device = PrefixTree(), model.device
         nodes, rows = _distinct(tree.predictors(pairs), device)
-        context = TreePass(AttentionPlan(tree.take_pending(), len(tree), None, device))
-        if recorded:
-            same = torch.tensor(tree.nodes_in(recorded[0]), device=device)
-            context.recall = Recall(self._activations, recorded[1], same)
-        return Logits(model.logits(self._forward(model, tree, context)[nodes]), rows)
+        context = TreePass(AttentionPlan(tree, None, device))
+        if recorded and recorded[1] is self._activations.kept:  # else it has been rewound
+            context.recall = Recall(self._activations, tree.nodes_in(recorded[0]), device)
+        return Positions(model.head, self._forward(model, tree, context)[nodes], rows)
 
 
 def _distinct(nodes: list[int], device: torch.device) -> tuple[list[int], Tensor]:

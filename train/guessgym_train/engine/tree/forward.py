@@ -12,7 +12,7 @@ from transformers import AttentionInterface
 from guessgym_train.engine.base import patched
 from guessgym_train.engine.safety import without_adapter
 from guessgym_train.engine.tree.attention import tree_attention
-from guessgym_train.engine.tree.kernels.matmul import matmul
+from guessgym_train.engine.tree.head import Head
 from guessgym_train.engine.tree.layers import FusedLayer, TreePass
 
 _IMPLEMENTATION = "prefix_tree"
@@ -30,8 +30,8 @@ class TreeModel:
 
     def __init__(self, model: Any) -> None:
         base = without_adapter(model)
-        self._decoder, self._head = base.get_decoder(), base.get_output_embeddings()
-        self._config, self.device = base.config.get_text_config(), base.device
+        self._decoder, self.device = base.get_decoder(), base.device
+        self.head = Head(base.get_output_embeddings(), base.config.get_text_config())
         self.layers = decoder_layers(self._decoder)
         self.fused = {layer: fused for layer in self.layers if (fused := FusedLayer.of(layer))}
 
@@ -49,19 +49,6 @@ class TreeModel:
         skip = lambda hidden, *_, **__: seen.append(hidden) or hidden  # type: ignore[func-returns-value]  # noqa: E731
         self._run(tokens, context, dict.fromkeys(self.layers[depth:], skip))
         return seen[0][0]
-
-    def logits(self, hidden: Tensor, tokens: list[int] | None = None) -> Tensor:
-        """Of the whole vocabulary, or only of `tokens`."""
-        head, config = self._head, self._config
-        plain = type(head) is nn.Linear and head.bias is None and head.weight.dtype == hidden.dtype
-        if plain and not torch.is_grad_enabled():
-            logits = matmul(hidden, [head.weight[tokens] if tokens else head.weight])
-        else:
-            logits = head(hidden)[:, tokens] if tokens else head(hidden)
-        scale = getattr(config, "logit_scale", 1) / getattr(config, "logits_scaling", 1)
-        logits = logits if scale == 1 else logits * scale
-        cap = getattr(config, "final_logit_softcapping", None)
-        return torch.tanh(logits / cap) * cap if cap else logits
 
     def _run(self, tokens: Sequence[int], context: TreePass, stand_ins: dict[Any, Any]) -> Tensor:
         depths = [len(path) - 1 for path in context.plan.paths]

@@ -50,7 +50,7 @@ class FrozenLayerCache:
             if own_node[path[-1]] < 0:
                 own_node[path] = tree.add(ids[path].tolist())
         if tree.pending:
-            own = TreePass(AttentionPlan(tree.take_pending(), len(tree), self._buffers, device))
+            own = TreePass(AttentionPlan(tree, self._buffers, device))
             with torch.inference_mode():
                 output = self._model.lower_output(tree.tokens, own, self.depth)
                 self._outputs = self._buffers.extend("output", [output], len(tree))

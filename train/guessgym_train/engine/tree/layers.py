@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from guessgym_train.engine.tree.activations import ActivationCache, Recall
-from guessgym_train.engine.tree.kernels.matmul import has_native_bf16
-from guessgym_train.engine.tree.llama import LlamaPass, Projections, rotation
+from guessgym_train.engine.tree.attention import window_of
+from guessgym_train.engine.tree.kernels import kernels_for, plain
+from guessgym_train.engine.tree.kernels.packing import matmul_dtype
+from guessgym_train.engine.tree.llama import MIDDLE, OUTPUT, PARTS, LlamaPass, Norm, Parts
 from guessgym_train.engine.tree.plan import AttentionPlan
 from guessgym_train.engine.tree.projection import Gradients, Linear, Projection, linear_of
 
@@ -22,7 +24,6 @@ class TreePass:
     plan: AttentionPlan
     recording: ActivationCache | None = None
     recall: Recall | None = None
-    long_replies: bool = False
     rotation: tuple[Tensor, Tensor] | None = None  # made by the first layer
 
 
@@ -32,7 +33,7 @@ class FusedLayer:
 
     layer: Any
     linears: list[list[Linear]]
-    _projections: dict[torch.dtype, Projections] = field(default_factory=dict)
+    _parts: dict[torch.dtype, tuple[Parts, list[Tensor]]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, layer: Any) -> "FusedLayer | None":
@@ -50,52 +51,80 @@ class FusedLayer:
         return cls(layer, linears) if list(map(len, linears)) == list(map(len, stacks)) else None
 
     def forward(self, context: TreePass, hidden: Tensor, *_: Any, **kwargs: Any) -> Tensor:
-        device, dtype = hidden.device, self.linears[0][0].weight.dtype
-        # Emulated bf16 is both slower and less exact than float32.
-        if torch.is_autocast_enabled(device.type) and (
-            not hidden.is_cpu or has_native_bf16(device)
-        ):
-            dtype = torch.get_autocast_dtype(device.type)
-        if dtype not in self._projections:
-            with torch.no_grad():
-                stacks = (Projection(each, dtype, context.long_replies) for each in self.linears)
-                self._projections[dtype] = Projections(*stacks)
-        context.rotation = context.rotation or rotation(*kwargs["position_embeddings"])
-        run = LlamaPass(self.layer, self._projections[dtype], context.plan, context.rotation, dtype)
-        with torch.autocast(device.type, enabled=False):
+        hidden, dtype = hidden[0], matmul_dtype(self.linears[0][0].weight)
+        if dtype not in self._parts:
+            parts = self._gathered(dtype)
+            self._parts[dtype] = (
+                parts,
+                [weight for weight in parts.weights() if weight.requires_grad],
+            )
+        parts, trained = self._parts[dtype]
+        if not context.rotation:
+            cosine, sine = (each[0].contiguous() for each in kwargs["position_embeddings"])
+            context.rotation = cosine, sine
+        kernels = plain if dtype == torch.float16 else kernels_for(hidden)
+        run = LlamaPass(self.layer, parts, context.plan, context.rotation, kernels)
+        with torch.autocast(hidden.device.type, enabled=False):
             if torch.is_grad_enabled():
-                trained = [weight for weight in run.weights() if weight.requires_grad]
-                return _Differentiable.apply(run, context, hidden.squeeze(0), *trained)[None]
-            return _output(run, context, hidden.squeeze(0))[0][None]
+                return _Differentiable.apply(run, context.recall, hidden, *trained)[None]
+            slots: list[Tensor | None] = [None] * len(PARTS)
+            if context.recording and trained:
+                likes = _likes(run, hidden)
+                slots = context.recording.slots(self.layer, likes, hidden, context.plan.total)
+            return run.forward(hidden, slots)[OUTPUT][None]
+
+    @torch.no_grad()
+    def _gathered(self, dtype: torch.dtype) -> Parts:
+        layer, attention = self.layer, self.layer.self_attn
+        norms = [layer.input_layernorm, layer.post_attention_layernorm]
+        norms += filter(None, map(attention._modules.get, ("q_norm", "k_norm")))
+        first, second, *others = (Norm(each.weight, each.variance_epsilon) for each in norms)
+        heads, output, inner, down = (Projection(each, dtype) for each in self.linears)
+        how = attention.scaling, window_of(attention), dtype
+        return Parts(heads, output, inner, down, first, second, others, *how)
 
 
-def _output(run: LlamaPass, context: TreePass, hidden: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
-    """With the projections, if they had to be computed and are worth their memory."""
-    if context.recall and (known := context.recall.output(run.layer)) is not None:
-        return known, ()
-    projected = run.projected(hidden)
-    output = run.output(hidden, projected)
-    if run.layer.gradient_checkpointing and run.layer.training:
-        projected = ()
-    if context.recording and any(weight.requires_grad for weight in run.weights()):
-        context.recording.record(run.layer, output, projected, run.plan.total)
-    return output, projected
+def _is_checkpointed(layer: Any) -> bool:
+    return bool(layer.gradient_checkpointing and layer.training)
+
+
+def _likes(run: LlamaPass, hidden: Tensor) -> list[tuple[int, torch.dtype] | None]:
+    """The width and type of each of `PARTS` that is worth its memory."""
+    parts, state = run.parts, (hidden.shape[1], hidden.dtype)
+    if _is_checkpointed(run.layer):
+        return [None, None, None, state]
+    return [
+        (sum(parts.heads.widths), parts.dtype),
+        state,
+        (sum(parts.inner.widths), parts.dtype),
+        state,
+    ]
 
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, run: LlamaPass, context: TreePass, hidden: Tensor, *trained: Any) -> Any:
-        output, projected = _output(run, context, hidden)
-        ctx.run, ctx.recall, ctx.trained = run, context.recall, trained
-        ctx.save_for_backward(hidden, *projected)
-        return output
+    def forward(
+        ctx: Any, run: LlamaPass, recall: Recall | None, hidden: Tensor, *trained: Any
+    ) -> Any:
+        output, ctx.source = recall.output(run.layer, hidden) if recall else (None, None)
+        projected = list[Tensor]()
+        if output is None:
+            *projected, output = run.forward(hidden, [None] * len(PARTS))
+        ctx.run, ctx.recall, ctx.trained = run, recall, trained
+        kept = [] if _is_checkpointed(run.layer) else projected
+        ctx.save_for_backward(None if ctx.source else hidden, *kept)
+        return output.to(hidden.dtype)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
-        run, (hidden, *projected) = ctx.run, ctx.saved_tensors
+        run, recall, (hidden, *saved) = ctx.run, ctx.recall, ctx.saved_tensors
         found: Gradients = {}
+        hidden = recall.part(ctx.source, OUTPUT) if ctx.source else hidden
+
+        def known(part: int, nodes: slice) -> Tensor | None:
+            rows = saved[part][nodes] if saved else recall and recall.part(run.layer, part, nodes)
+            return rows if rows is None or part == MIDDLE else rows.to(run.parts.dtype)
+
         with torch.autocast(hidden.device.type, enabled=False):
-            if not projected and ctx.recall:
-                projected = [each.to(run.dtype) for each in ctx.recall.projected(run.layer)]
-            gradient = run.backward(hidden, projected or run.projected(hidden), gradients[0], found)
+            gradient = run.backward(hidden, known, gradients[0].contiguous(), found)
         return None, None, gradient, *(found[weight] for weight in ctx.trained)

@@ -4,23 +4,47 @@ The backward pass needs only the layer's input and the results of three matmuls,
 autograd would keep. Those can come from sampling, so that the update has no forward pass.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from guessgym_train.engine.tree.attention import tree_attention, window_of
 from guessgym_train.engine.tree.plan import AttentionPlan
-from guessgym_train.engine.tree.projection import Gradients, Projection
+from guessgym_train.engine.tree.projection import Gradients, Projection, add_to
+
+# The heads, the state between attention and gate, the gate's input, and the layer's output.
+PARTS = range(4)
+HEADS, MIDDLE, INNER, OUTPUT = PARTS
+Known = Callable[[int, slice], Tensor | None]  # some rows of a part, if it was kept
+_ALL = slice(None)
+_ROWS_AT_ONCE = 640  # of the gate's backward pass on a CPU, so that they stay in its cache
 
 
-class Projections(NamedTuple):
+class Norm(NamedTuple):
+    weight: Tensor
+    epsilon: float
+
+
+class Parts(NamedTuple):
+    """What a layer computes with, until its weights change."""
+
     heads: Projection  # query, key and value
     output: Projection
     inner: Projection  # gate and up
     down: Projection
+    before_attention: Norm
+    before_gate: Norm
+    head_norms: list[Norm]  # Qwen3 has them, for queries and for keys
+    scale: float
+    window: int | None
+    dtype: torch.dtype  # of the matmuls
+
+    def weights(self) -> list[Tensor]:
+        norms = self.before_attention, self.before_gate, *self.head_norms
+        return [w for each in self[:4] for w in each.weights()] + [norm.weight for norm in norms]
 
 
 @dataclass
@@ -28,109 +52,101 @@ class LlamaPass:
     """One pass of one layer. Its matrices have a row for each node."""
 
     layer: Any
-    project: Projections
+    parts: Parts
     plan: AttentionPlan
     rotation: tuple[Tensor, Tensor]  # cosine and sine
-    dtype: torch.dtype  # of the matmuls
+    kernels: ModuleType
 
-    def weights(self) -> list[Tensor]:
-        norms = [self.layer.input_layernorm, self.layer.post_attention_layernorm]
-        matrices = [weight for projection in self.project for weight in projection.weights()]
-        return matrices + [norm.weight for norm in norms + self._head_norms()]
+    def forward(self, hidden: Tensor, into: Sequence[Tensor | None]) -> tuple[Tensor, ...]:
+        """Each of `PARTS`, written to its place in `into` if it has one."""
+        heads = self._heads(hidden, into[HEADS])
+        middle = self._middle(hidden, heads, into[MIDDLE])
+        inner = self._inner(middle, into[INNER])
+        output = self.parts.down.forward(self.kernels.gate(inner), middle, into[OUTPUT])
+        return heads, middle, inner, output
 
-    def projected(self, hidden: Tensor) -> tuple[Tensor, ...]:
-        project, layer = self.project, self.layer
-        heads = project.heads.forward(_normed(layer.input_layernorm, hidden).to(self.dtype))
-        attended = project.output.forward(self._attend(heads))
-        normed = _normed(layer.post_attention_layernorm, hidden + attended).to(self.dtype)
-        return heads, attended, project.inner.forward(normed)
-
-    def output(self, hidden: Tensor, projected: tuple[Tensor, ...]) -> Tensor:
-        _, attended, inner = projected
-        gate, up = inner.chunk(2, dim=1)
-        return (hidden + attended).add_(self.project.down.forward(functional.silu(gate).mul_(up)))
-
-    def backward(
-        self, hidden: Tensor, projected: tuple[Tensor, ...], gradient: Tensor, found: Gradients
-    ) -> Tensor:
+    def backward(self, hidden: Tensor, known: Known, gradient: Tensor, found: Gradients) -> Tensor:
         """Puts the weights' gradients in `found`, and returns that of `hidden`."""
-        heads, attended, inner = projected
-        gradient = gradient + self._feed_forward_back(hidden + attended, inner, gradient, found)
-        return gradient.add_(self._attention_back(hidden, heads, gradient, found))
+        parts, count = self.parts, len(hidden)
+        if (heads := known(HEADS, _ALL)) is None:
+            heads = self._heads(hidden)
+        if (middle := known(MIDDLE, _ALL)) is None:
+            middle = self._middle(hidden, heads)
+        size = -(-count // -(-count // _ROWS_AT_ONCE)) if hidden.is_cpu else count
+        spans = (slice(start, start + size) for start in range(0, count, size))
+        gradient = torch.cat(
+            [self._gate_back(middle[s], known(INNER, s), gradient[s], found) for s in spans]
+        )
+        for_mixed, finish = parts.output.backward(gradient, found)
+        mixed, for_heads = self._attention_back(heads, for_mixed, found)
+        finish(mixed)
+        for_normed, finish = parts.heads.backward(for_heads, found)
+        normed, gradient = self._norm_back(
+            parts.before_attention, hidden, for_normed, gradient, found
+        )
+        finish(normed)
+        return gradient
 
-    def _feed_forward_back(
-        self, hidden: Tensor, inner: Tensor, gradient: Tensor, found: Gradients
+    def _heads(self, hidden: Tensor, out: Tensor | None = None) -> Tensor:
+        normed = self.kernels.norm(hidden, *self.parts.before_attention, self.parts.dtype)
+        return self.parts.heads.forward(normed, out=out)
+
+    def _middle(self, hidden: Tensor, heads: Tensor, out: Tensor | None = None) -> Tensor:
+        parts = self.parts
+        mixed = self.kernels.attend(*self._turned(heads), self.plan, parts.scale, parts.window)
+        return parts.output.forward(mixed, hidden, out)
+
+    def _inner(self, middle: Tensor, out: Tensor | None = None) -> Tensor:
+        normed = self.kernels.norm(middle, *self.parts.before_gate, self.parts.dtype)
+        return self.parts.inner.forward(normed, out=out)
+
+    def _gate_back(
+        self, middle: Tensor, inner: Tensor | None, gradient: Tensor, found: Gradients
     ) -> Tensor:
-        project, norm = self.project, _Norm(self.layer.post_attention_layernorm, hidden)
-        gate, up = inner.chunk(2, dim=1)
-        normed, opened = norm.output.to(self.dtype), functional.silu(gate)
-        for_inner = project.down.backward(opened * up, [gradient.to(self.dtype)], found)
-        for_up = opened.mul_(for_inner)
-        for_gate = torch.ops.aten.silu_backward(for_inner.mul_(up), gate)
-        return norm.backward(project.inner.backward(normed, [for_gate, for_up], found), found)
+        parts, inner = self.parts, self._inner(middle) if inner is None else inner
+        for_gated, finish = parts.down.backward(gradient, found)
+        gated, for_inner = self.kernels.gate_back(inner, for_gated)
+        finish(gated)
+        for_normed, finish = parts.inner.backward(for_inner, found)
+        normed, gradient = self._norm_back(parts.before_gate, middle, for_normed, gradient, found)
+        finish(normed)
+        return gradient
+
+    def _turned(self, heads: Tensor) -> tuple[Tensor, Tensor]:
+        """The queries, and the keys and values of all nodes."""
+        (queries, keys, _), (count, width) = self.parts.heads.widths, self.rotation[0].shape
+        unturned = heads[:, : queries + keys]
+        if norms := self.parts.head_norms:
+            each = zip(unturned.split([queries, keys], dim=1), norms, strict=True)
+            normed = (self.kernels.norm(h.reshape(-1, width), *n, heads.dtype) for h, n in each)
+            unturned = torch.cat([part.view(count, -1) for part in normed], dim=1)
+        turned = self.kernels.rotate(unturned, *self.rotation, 1)
+        new = turned[:, queries:], heads[:, queries + keys :]
+        pairs = self.plan.pairs(self.layer, *(part.view(count, -1, width) for part in new))
+        return turned[:, :queries], pairs
 
     def _attention_back(
-        self, hidden: Tensor, heads: Tensor, gradient: Tensor, found: Gradients
-    ) -> Tensor:
-        project, norm = self.project, _Norm(self.layer.input_layernorm, hidden)
-        heads = heads.detach().requires_grad_()
-        with torch.enable_grad():
-            mixed = self._attend(heads)
-        for_mixed = project.output.backward(mixed, [gradient.to(self.dtype)], found)
-        scales = [each.weight for each in self._head_norms() if each.weight.requires_grad]
-        for_heads, *for_scales = torch.autograd.grad(mixed, [heads, *scales], for_mixed)
-        found.update(zip(scales, for_scales, strict=True))
-        parts = for_heads.split(project.heads.widths, dim=1)
-        return norm.backward(
-            project.heads.backward(norm.output.to(self.dtype), parts, found), found
+        self, heads: Tensor, gradient: Tensor, found: Gradients
+    ) -> tuple[Tensor, Tensor]:
+        parts, (count, width) = self.parts, self.rotation[0].shape
+        mixed, for_queries, for_pairs = self.kernels.attend_back(
+            *self._turned(heads), self.plan, parts.scale, parts.window, gradient
         )
+        for_keys, for_values = (part.reshape(count, -1) for part in for_pairs.chunk(2, dim=2))
+        results = [self.kernels.rotate(g, *self.rotation, -1) for g in (for_queries, for_keys)]
+        for number, norm in enumerate(parts.head_norms):
+            rows = heads.split(parts.heads.widths, dim=1)[number].reshape(-1, width)
+            _, for_rows = self._norm_back(norm, rows, results[number].view(-1, width), None, found)
+            results[number] = for_rows.view(count, -1)
+        return mixed, torch.cat([*results, for_values], dim=1)
 
-    def _attend(self, flat: Tensor) -> Tensor:
-        module = self.layer.self_attn
-        *counts, values = (width // module.head_dim for width in self.project.heads.widths)
-        heads = flat.unflatten(1, (-1, module.head_dim))[None]
-        turned, value = heads.split([sum(counts), values], dim=2)
-        if norms := self._head_norms():
-            turned = torch.cat(list(map(_normed, norms, turned.split(counts, dim=2))), dim=2)
-        cosine, sine = self.rotation
-        turned = torch.addcmul(turned * cosine, turned.roll(module.head_dim // 2, -1), sine)
-        query, key = turned.to(self.dtype).transpose(1, 2).split(counts, dim=1)
-        options = {"scaling": module.scaling, "sliding_window": window_of(module)}
-        value = value.transpose(1, 2)
-        mixed, _ = tree_attention(module, query, key, value, None, self.plan, **options)
-        return mixed.reshape(len(flat), -1)
-
-    def _head_norms(self) -> list[Any]:
-        """Qwen3 has them."""
-        parts = self.layer.self_attn._modules
-        return [parts[name] for name in ("q_norm", "k_norm") if name in parts]
-
-
-def rotation(cosine: Tensor, sine: Tensor) -> tuple[Tensor, Tensor]:
-    """Shaped for all heads, and signed so that swapping a head's halves is all that is left."""
-    first, second = sine.chunk(2, dim=-1)
-    return cosine[:, :, None], torch.cat([-first, second], dim=-1)[:, :, None]
-
-
-def _normed(norm: Any, rows: Tensor) -> Tensor:
-    weight = norm.weight.to(rows.dtype)
-    return functional.rms_norm(rows, weight.shape, weight, norm.variance_epsilon)
-
-
-class _Norm:
-    """RMS normalisation that can be taken back."""
-
-    def __init__(self, norm: Any, rows: Tensor) -> None:
-        self._weight, self._dtype, rows = norm.weight, rows.dtype, rows.float()
-        mean_square = torch.linalg.vector_norm(rows, dim=1, keepdim=True) ** 2 / rows.shape[1]
-        self._scale = (mean_square + norm.variance_epsilon).rsqrt()
-        self._unit = rows * self._scale
-        self.output = self._unit * self._weight
-
-    def backward(self, gradient: Tensor, found: Gradients) -> Tensor:
-        unit = self._unit
-        if self._weight.requires_grad:
-            found[self._weight] = (gradient * unit).sum(dim=0)
-        gradient = gradient.float().mul_(self._weight)
-        along = torch.linalg.vecdot(gradient, unit)[:, None] / unit.shape[1]
-        return gradient.addcmul_(unit, along, value=-1).mul_(self._scale).to(self._dtype)
+    def _norm_back(
+        self, norm: Norm, rows: Tensor, gradient: Tensor, onto: Tensor | None, found: Gradients
+    ) -> tuple[Tensor, Tensor]:
+        if norm.weight.requires_grad:
+            unit = self.kernels.norm(
+                rows, torch.ones_like(norm.weight), norm.epsilon, torch.float32
+            )
+            add_to(found, norm.weight, (gradient * unit).sum(dim=0))
+        normed, for_rows = self.kernels.norm_back(rows, *norm, gradient, onto)
+        return normed, for_rows

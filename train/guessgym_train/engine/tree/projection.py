@@ -1,6 +1,7 @@
 """Linear layers with their LoRA updates, forward and backward, on a row for each node."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -8,10 +9,12 @@ from peft.tuners import lora
 from torch import Tensor, nn
 from torch.nn import functional
 
-from guessgym_train.engine.tree.kernels.matmul import matmul
-from guessgym_train.engine.tree.kernels.packing import packed
+from guessgym_train.engine.tree.kernels.packing import Reordered, packed
+from guessgym_train.engine.tree.kernels.panels import LowRank, Panels
 
 Gradients = dict[Tensor, Tensor]  # by weight
+_MOST_PACKED = 2**23  # numbers, so that only small models are held twice
+_MANY_ROWS = 256  # from which PyTorch's own matmul is the faster
 
 
 class Update(NamedTuple):
@@ -34,13 +37,14 @@ class Projection:
     It holds until the weights change.
     """
 
-    def __init__(self, linears: Sequence[Linear], dtype: torch.dtype, long_replies: bool) -> None:
+    def __init__(self, linears: Sequence[Linear], dtype: torch.dtype) -> None:
         self._linears, self._dtype = linears, dtype
         self._matrices = [linear.weight for linear in linears]
         self.widths = [len(matrix) for matrix in self._matrices]
-        self._packed = packed(self._matrices, dtype, long_replies)
+        self._packed = packed(self._matrices, dtype, _MOST_PACKED)
         # Each with the number of its linear layer.
         self._updates = [(n, each) for n, linear in enumerate(linears) for each in linear.updates]
+        self._biases = [(n, each.bias) for n, each in enumerate(linears) if each.bias is not None]
         self._ranks = [len(update.down) for _, update in self._updates]
         if self._updates:
             self._down = torch.cat([update.down for _, update in self._updates]).to(dtype)
@@ -51,43 +55,73 @@ class Projection:
                 block.split(self.widths, dim=1)[number].copy_(update.up.T * update.scale)
 
     def weights(self) -> list[Tensor]:
-        biases = [linear.bias for linear in self._linears if linear.bias is not None]
+        biases = [bias for _, bias in self._biases]
         return self._matrices + biases + [m for _, each in self._updates for m in each[:2]]
 
-    def forward(self, rows: Tensor) -> Tensor:
-        output = self._packed(rows) if self._packed else matmul(rows, self._matrices)
-        for number, linear in enumerate(self._linears):
-            if linear.bias is not None:
-                output.split(self.widths, dim=1)[number].add_(linear.bias)
-        if self._updates:
-            output.addmm_(functional.linear(rows, self._down), self._up)
-        return output
+    def forward(
+        self, rows: Tensor, onto: Tensor | None = None, out: Tensor | None = None
+    ) -> Tensor:
+        """With `onto`, their sum in its type."""
+        if out is None:
+            out = (rows if onto is None else onto).new_empty(rows.shape[0], sum(self.widths))
+        if isinstance(self._packed, Panels) and rows.shape[0] < _MANY_ROWS:
+            self._packed.times(rows, self._low_rank, onto, out)
+        else:
+            product = self._times(rows, out if out.dtype == self._dtype else None)
+            if self._updates:
+                product.addmm_(functional.linear(rows, self._down), self._up)
+            out.copy_(product) if onto is None else torch.add(onto, product, out=out)
+        for number, bias in self._biases:
+            out.split(self.widths, dim=1)[number].add_(bias)
+        return out
 
-    def backward(self, rows: Tensor, gradients: Sequence[Tensor], found: Gradients) -> Tensor:
-        """From each layer's gradient, puts the weights' in `found` and returns that of `rows`."""
-        total = gradients[0] @ self._matrices[0].to(self._dtype)
-        for matrix, gradient in zip(self._matrices[1:], gradients[1:], strict=True):
-            total.addmm_(gradient, matrix.to(self._dtype))
-        for (weight, bias, _), gradient in zip(self._linears, gradients, strict=True):
+    def backward(
+        self, gradient: Tensor, found: Gradients
+    ) -> tuple[Tensor, Callable[[Tensor], None]]:
+        """The rows' gradient, and a function of the rows that adds the weights' to `found`."""
+        gradient = gradient.to(self._dtype)
+        parts, between = gradient.split(self.widths, dim=1), None
+        total = parts[0] @ self._matrices[0].to(self._dtype)
+        for matrix, part in zip(self._matrices[1:], parts[1:], strict=True):
+            total.addmm_(part, matrix.to(self._dtype))
+        if self._updates:
+            each = (parts[n] @ (u.up * u.scale).to(self._dtype) for n, u in self._updates)
+            total.addmm_(between := torch.cat(list(each), dim=1), self._down)
+        return total, lambda rows: self._find_gradients(rows, parts, between, found)
+
+    @cached_property
+    def _low_rank(self) -> LowRank | None:
+        return LowRank.of(self._down.T, self._up) if self._updates else None
+
+    def _times(self, rows: Tensor, out: Tensor | None) -> Tensor:
+        if isinstance(self._packed, Reordered):
+            return self._packed.times(rows)
+        out = rows.new_empty(len(rows), sum(self.widths)) if out is None else out
+        for matrix, part in zip(self._matrices, out.split(self.widths, dim=1), strict=True):
+            torch.mm(rows, matrix.to(self._dtype).T, out=part)
+        return out
+
+    def _find_gradients(
+        self, rows: Tensor, parts: Sequence[Tensor], between: Tensor | None, found: Gradients
+    ) -> None:
+        """`between` is the gradient between `down` and `up`."""
+        for (weight, bias, _), part in zip(self._linears, parts, strict=True):
             if weight.requires_grad:
-                found[weight] = gradient.T @ rows
+                add_to(found, weight, part.T @ rows)
             if bias is not None and bias.requires_grad:
-                found[bias] = gradient.sum(dim=0)
-        if self._updates:
-            total.addmm_(self._updates_back(rows, gradients, found), self._down)
-        return total
+                add_to(found, bias, part.sum(dim=0))
+        if between is not None:
+            # With the narrow factor first, a weight's gradient takes a third of the time.
+            narrows = (self._down @ rows.T).split(self._ranks)
+            for narrow, (number, (_, up, scale)) in zip(narrows, self._updates, strict=True):
+                add_to(found, up, (narrow @ parts[number]).T.to(up.dtype).mul_(scale))
+            for_downs = (between.T @ rows).split(self._ranks)
+            for (_, update), gradient in zip(self._updates, for_downs, strict=True):
+                add_to(found, update.down, gradient)
 
-    def _updates_back(self, rows: Tensor, gradients: Sequence[Tensor], found: Gradients) -> Tensor:
-        """Returns the gradient between `down` and `up`."""
-        # With the narrow factor first, a weight's gradient takes a third of the time.
-        narrows, parts = (self._down @ rows.T).split(self._ranks), []
-        for narrow, (number, (_, up, scale)) in zip(narrows, self._updates, strict=True):
-            found[up] = (narrow @ gradients[number]).T.to(up.dtype).mul_(scale)
-            parts.append(gradients[number] @ (up * scale).to(self._dtype))
-        between = torch.cat(parts, dim=1)
-        downs = (update.down for _, update in self._updates)
-        found.update(zip(downs, (between.T @ rows).split(self._ranks), strict=True))
-        return between
+
+def add_to(found: Gradients, weight: Tensor, gradient: Tensor) -> None:
+    found[weight] = found[weight].add_(gradient) if weight in found else gradient.to(weight.dtype)
 
 
 def linear_of(module: Any) -> Linear | None:

@@ -1,22 +1,22 @@
 """Exact sampling on a prefix tree: replies share every node until they differ."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import LogitsProcessorList, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from guessgym_train.engine.base import ReplySet, Sampling, Tokens
 from guessgym_train.engine.tree.cache import KVCache
-from guessgym_train.engine.tree.plan import Path
+from guessgym_train.engine.tree.kernels import kernels_for
 from guessgym_train.engine.tree.speculation import RecentReplies
-from guessgym_train.engine.tree.trie import ROOT, within_budget
+from guessgym_train.engine.tree.trie import ROOT, Path, within_budget
 
 LOGITS_PER_PASS = 384  # each is as wide as the vocabulary
-_LONG_REPLY = 64  # tokens, from which decoding takes most of a step
 # A sampled token keeps only its keys and values, so many more fit than in a tree for the update.
 _PROMPT_BUDGETS, HISTORY_BUDGETS, _REPLY_BUDGETS = 4, 8, 16
 
@@ -63,7 +63,8 @@ class TreeSampler:
         for row, prompt in enumerate(prompts):
             rows_of[prompt, allowed[row] if allowed else None].append(row)
         # Drawn up front, so that a reply does not depend on how the batch is packed.
-        self._draws = torch.rand(len(prompts), self._most) if self._sampling.temperature else None
+        if self._sampling.temperature:
+            self._points = 1 - torch.rand(len(prompts), self._most).numpy()
         self._replies: list[Tokens] = [()] * len(prompts)
         starts = []
         for (prompt, among), rows in sorted(rows_of.items(), key=lambda item: item[0][0]):
@@ -81,59 +82,70 @@ class TreeSampler:
 
     def _advance(self, waiting: list[_Branch]) -> list[_Branch]:
         """Run one pass of the model, and return the branches that need another."""
-        tree, ready, slots = self._cache.tree, [], dict[int, int]()
+        tree, ready, nodes = self._cache.tree, [], list[int]()
         for branch in waiting:
-            if len(slots) >= LOGITS_PER_PASS or len(tree.pending) >= self._budget:
+            if len(nodes) >= LOGITS_PER_PASS or len(tree.pending) >= self._budget:
                 break
             draft = () if branch.allowed else self._draft(self._drafter, branch.reply)
             path = tree.add(branch.unseen + draft, branch.path)
-            end = len(path) - len(draft)
-            for node in path[end - 1 :].tolist():
-                slots.setdefault(node, len(slots))
-            ready.append(replace(branch, path=path[:end], unseen=()))
+            nodes += path[-1 - len(draft) :].tolist()
+            ready.append(replace(branch, path=path, unseen=draft))
         waiting = waiting[len(ready) :]
-        self._cache.compute(long_replies=self._most >= _LONG_REPLY)
-        wanted = sorted({t for b in ready if b.allowed for t in b.allowed.followers(b.reply)})
-        logits = self._cache.logits(list(slots), wanted)
-        if self._sampling.suppress_tokens and not wanted:
-            logits[:, list(self._sampling.suppress_tokens)] = -torch.inf
-        column = {token: number for number, token in enumerate(wanted)}
-        while ready:
-            branch = ready.pop()
-            node, among = int(branch.path[-1]), branch.allowed
-            followers = among.followers(branch.reply) if among else []
-            scores = logits[slots[node]]
-            scores = scores[[column[token] for token in followers]] if among else scores
-            for choice, rows in self._choose(scores, branch).items():
-                reply = (*branch.reply, followers[choice] if among else choice)
+        self._cache.compute()
+        drawn = iter(self._draw(ready, self._cache.hidden[nodes]))
+        for branch in ready:
+            waiting += self._follow(branch, list(islice(drawn, len(branch.unseen) + 1)))
+        return sorted(waiting, key=lambda branch: branch.path.tobytes())  # relatives side by side
+
+    def _draw(self, ready: list[_Branch], hidden: Tensor) -> list[list[int]]:
+        """At each node, what each row of its branch would draw. The host waits for this alone."""
+        followers = [b.allowed.followers(b.reply) for b in ready if b.allowed]
+        wanted, sampling = sorted({t for own in followers for t in own}), self._sampling
+        logits, device = self._cache.model.head.logits(hidden, wanted), hidden.device
+        if wanted:
+            barred = np.ones((len(ready), len(wanted)), dtype=bool)
+            for row, own in zip(barred, followers, strict=True):
+                row[np.searchsorted(wanted, own)] = False
+            logits.masked_fill_(torch.from_numpy(barred).to(device), -torch.inf)
+        elif sampling.suppress_tokens:
+            logits[:, list(sampling.suppress_tokens)] = -torch.inf
+        width, temperature = max(len(branch.rows) for branch in ready), sampling.temperature
+        if not temperature:
+            columns = logits.argmax(dim=1, keepdim=True).expand(-1, width)
+        else:
+            points, node = np.ones((len(logits), width), dtype=np.float32), 0
+            for branch in ready:
+                own = self._points[branch.rows, len(branch.reply) :][:, : len(branch.unseen) + 1]
+                points[node : (node := node + own.shape[1]), : len(own)] = own.T
+            if self._filters:
+                logits, temperature = self._filters(None, logits.float() / temperature), 1.0
+            columns = kernels_for(logits).draw(
+                logits, temperature, torch.from_numpy(points).to(device)
+            )
+        drawn = columns.cpu().numpy()
+        if drawn.max() >= logits.shape[1]:
+            raise RuntimeError("The model's logits are not finite, so no token can be drawn.")
+        return list((np.array(wanted)[drawn] if wanted else drawn).tolist())
+
+    def _follow(self, branch: _Branch, drawn: list[list[int]]) -> Iterator[_Branch]:
+        """Rows go along the draft, `unseen`, while they draw it, and then form new branches."""
+        draft, among, along = branch.unseen, branch.allowed, list(range(len(branch.rows)))
+        for step, tokens in enumerate(drawn):
+            choices, so_far = defaultdict(list), branch.reply + draft[:step]
+            for place in along:
+                choices[tokens[place]].append(place)
+            along = choices.pop(draft[step], []) if step < len(draft) else []
+            for token, places in choices.items():
+                reply, rows = (*so_far, token), [branch.rows[place] for place in places]
                 reply += tuple(among.draft(reply)) if among else ()
-                new = reply[len(branch.reply) :]
                 if reply[-1] in self._stops or len(reply) >= self._most:
                     for row in rows:
                         self._replies[row] = reply[: self._most]
-                elif not among and tree.child(node, choice) in slots:
-                    ready.append(_Branch(rows, among, reply, tree.add(new, branch.path), ()))
                 else:
-                    waiting.append(_Branch(rows, among, reply, branch.path, new))
-        return sorted(waiting, key=lambda branch: branch.path.tobytes())  # relatives side by side
+                    path = branch.path[: len(branch.path) - len(draft) + step]
+                    yield _Branch(rows, among, reply, path, reply[len(so_far) :])
 
     def _draft(self, drafter: ReplySet | RecentReplies, reply: Tokens) -> Tokens:
         """A reply's last token is never computed."""
         going_on = takewhile(lambda token: token not in self._stops, drafter.draft(reply))
         return tuple(islice(going_on, self._most - 1 - len(reply)))
-
-    def _choose(self, logits: Tensor, branch: _Branch) -> dict[int, list[int]]:
-        """The branch's rows by the next token that each draws."""
-        if self._draws is None:
-            return {int(logits.float().argmax()): branch.rows}
-        scores = logits.float() / self._sampling.temperature
-        if self._filters:
-            scores = self._filters(None, scores[None])[0]
-        cumulative = scores.softmax(dim=-1).cumsum(dim=-1)
-        # In (0, 1], so that a token of zero probability is never drawn.
-        points = (1 - self._draws[branch.rows, len(branch.reply)]).to(logits.device)
-        drawn = torch.searchsorted(cumulative, points * cumulative[-1]).tolist()
-        choices = defaultdict(list)
-        for row, token in zip(branch.rows, drawn, strict=True):
-            choices[token].append(row)
-        return choices

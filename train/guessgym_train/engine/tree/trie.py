@@ -1,13 +1,15 @@
 """Token sequences packed as a trie, so that a model computes each distinct prefix once."""
 
+from array import array
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from guessgym_train.engine.base import Pair, Tokens
-from guessgym_train.engine.tree.plan import Path
 
+Path = NDArray[np.int32]  # the nodes from the root to a token, itself included
 ROOT: Path = np.empty(0, dtype=np.int32)
 
 
@@ -17,6 +19,7 @@ class PrefixTree:
     def __init__(self) -> None:
         self._children: dict[tuple[int, int], int] = {}
         self.tokens: list[int] = []
+        self.parents = array("i")  # -1 for a first token
         self.pending: list[Path] = []  # to each node that no pass has computed yet
 
     def __len__(self) -> int:
@@ -28,8 +31,10 @@ class PrefixTree:
         path[: len(after)] = after
         node = int(after[-1]) if len(after) else -1
         for depth, token in enumerate(tokens, len(after)):
-            node = path[depth] = self._children.setdefault((node, token), len(self.tokens))
+            parent = node
+            node = path[depth] = self._children.setdefault((parent, token), len(self.tokens))
             if node == len(self.tokens):
+                self.parents.append(parent)
                 self.tokens.append(token)
                 self.pending.append(path[: depth + 1])
         return path
@@ -40,10 +45,7 @@ class PrefixTree:
 
     def keep_oldest(self, nodes: int) -> None:
         self._children = {edge: node for edge, node in self._children.items() if node < nodes}
-        del self.tokens[nodes:]
-
-    def child(self, node: int, token: int) -> int | None:
-        return self._children.get((node, token))
+        del self.tokens[nodes:], self.parents[nodes:]
 
     def predictors(self, pairs: Sequence[Pair]) -> list[int]:
         """Insert the pairs, and return the node before each reply token."""

@@ -1,0 +1,7 @@
+/* All kernels as one library, which library.py loads. ../plain.py says what they compute. */
+#include "attention.c"
+#include "head.c"
+#include "matmul.c"
+#include "rows.c"
+
+const integer vector_lanes = LANES, interface_version = 1;

@@ -1,0 +1,108 @@
+/* Vectors as wide as the compiler's flags allow, and how a kernel is called. */
+#pragma once
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+#define LANES 16
+#elif defined(__AVX2__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+#define VECTOR_OF(type) type __attribute__((vector_size(LANES * sizeof(type)), aligned(2), may_alias))
+
+typedef int64_t integer;
+typedef VECTOR_OF(float) vec;
+typedef VECTOR_OF(int32_t) ivec;
+typedef VECTOR_OF(uint32_t) uvec;
+typedef VECTOR_OF(uint16_t) bf16vec;
+
+/* An absent matrix has no data. `stride` is in bytes, from one row to the next. */
+typedef struct {
+    char *data;
+    integer rows, columns, stride, bf16;
+} Matrix;
+
+/* Each of torch's threads calls a kernel once. All arguments take 8 bytes, and the first counts
+   the tasks that were taken, so a slow core takes fewer. */
+#define KERNEL(name, fields) \
+    typedef struct { integer taken, threads; fields } name##_args; \
+    void name(integer thread, integer unused, name##_args *a)
+#define NEXT_TASK(a) __atomic_fetch_add(&(a)->taken, 1, __ATOMIC_RELAXED)
+#define EACH_ROW(row, count, at_once) \
+    for (integer first_; (first_ = NEXT_TASK(a) * (at_once)) < (count);) \
+        for (integer row = first_; row < least(first_ + (at_once), count); row++)
+
+INLINE integer least(integer a, integer b) { return a < b ? a : b; }
+INLINE integer parts_of(integer count, integer size) { return (count + size - 1) / size; }
+INLINE integer padded(integer count, integer size) { return parts_of(count, size) * size; }
+INLINE void *row_of(Matrix m, integer row) { return m.data + row * m.stride; }
+
+INLINE vec splat(float x) { return x - (vec){0}; }
+INLINE vec where(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
+INLINE vec larger(vec a, vec b) { return where(a > b, a, b); }
+
+INLINE float sum_of(vec v) {
+    UNROLLED for (int half = LANES / 2; half; half /= 2)
+        UNROLLED for (int lane = 0; lane < half; lane++) v[lane] += v[lane + half];
+    return v[0];
+}
+
+/* The next `count` numbers of a row, at most a vector. The other lanes are 0. */
+INLINE vec load(Matrix m, integer row, integer column, integer count) {
+    const char *at = m.data + row * m.stride + column * (m.bf16 ? 2 : 4);
+    float part[LANES];
+    if (__builtin_expect(count < LANES, 0)) {
+        memset(part, 0, sizeof part);
+        if (count > 0) memcpy(part, at, count * (m.bf16 ? 2 : 4));
+        at = (const char *)part;
+    }
+    if (m.bf16) return (vec)(__builtin_convertvector(*(bf16vec *)at, uvec) << 16);
+    return *(vec *)at;
+}
+
+INLINE void store(Matrix m, integer row, integer column, integer count, vec v) {
+    float part[LANES];
+    char *at = m.data + row * m.stride + column * (m.bf16 ? 2 : 4);
+    char *to = __builtin_expect(count < LANES, 0) ? (char *)part : at;
+    if (m.bf16) { /* to the nearest, and a tie to the even one */
+        uvec bits = (uvec)v;
+        *(bf16vec *)to = __builtin_convertvector((bits + 0x7fff + (bits >> 16 & 1)) >> 16, bf16vec);
+    } else {
+        *(vec *)to = v;
+    }
+    if (count < LANES && count > 0) memcpy(at, part, count * (m.bf16 ? 2 : 4));
+}
+
+/* For x up to 87. It is 0 below -60, since denormal numbers would be slow in what follows. */
+INLINE vec exponential(vec x) {
+    const float rounder = 0x1.8p23f;
+    vec rounded = x * 1.44269504f + rounder, power = rounded - rounder;
+    vec r = x - power * 0.693359375f + power * 2.12194440e-4f;
+    vec series = ((r * (1 / 720.f) + 1 / 120.f) * r + 1 / 24.f) * r + 1 / 6.f;
+    series = ((series * r + 0.5f) * r + 1) * r + 1;
+    return where(x < -60, splat(0), series * (vec)(((uvec)rounded + 127) << 23));
+}
+
+/* sums[row] += Σ left[row, k] · right[k, :]. With constant counts, the sums stay in registers. */
+INLINE void add_products(vec sums[][2], int rows, int vectors, integer depth, const float *left,
+                         integer left_row, integer left_k, const float *right, integer right_k) {
+    _Pragma("GCC unroll 2") for (integer k = 0; k < depth; k++, left += left_k, right += right_k)
+        UNROLLED for (int row = 0; row < rows; row++)
+            UNROLLED for (int v = 0; v < vectors; v++)
+                sums[row][v] += left[row * left_row] * ((const vec *)right)[v];
+}
+
+INLINE void clear(vec sums[][2], int rows) {
+    UNROLLED for (int row = 0; row < rows; row++) sums[row][0] = sums[row][1] = splat(0);
+}
