@@ -1,4 +1,3 @@
 # For the map alone, add --env_args '{"show_map": true}'.
 env_id: guessgym_examples.frozen_lake:FrozenLake
-max_steps: 120
 eval_steps: 0

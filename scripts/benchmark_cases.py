@@ -16,7 +16,7 @@ from transformers import AutoProcessor
 from guessgym.data.images import image_of, image_urls
 from guessgym.episode import openings, play
 from guessgym.game import Game
-from guessgym.loader import open_game
+from guessgym.loader import game_of, open_game
 from guessgym.task import text_of
 from guessgym.terminal import note
 from guessgym_train import GRPOTrainer, TrainConfig, train
@@ -101,7 +101,7 @@ class _Dice(gymnasium.Env[str, str]):
 
 
 def seconds_to_play(model: str, episodes: int, turns: int) -> float:
-    game = open_game(_Dice())
+    game = game_of(_Dice())
     game.max_turns, player = turns, load_policy(model, game).player(8)
     play(game, game.held_out(1), player)  # this packs the weights
     started = time.perf_counter()

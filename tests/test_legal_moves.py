@@ -21,8 +21,9 @@ from guessgym.game import Case
 from guessgym.loader import game_of
 from guessgym_train import Agent, train
 from guessgym_train.predict.local import load_policy
+from guessgym_train.recipe import action_values
 from guessgym_train.recipe.replays import moves_of, replay
-from guessgym_train.recipe.rules import Trajectory, credit
+from guessgym_train.recipe.rules import ENDED, Move, Trajectory, credit
 from guessgym_train.runs.folder import RunFolder
 from guessgym_train.runs.record import reopen
 from samples import ROOT, read_jsonl
@@ -54,18 +55,30 @@ def credited(game, steps):
 
 def test_the_values_are_the_exact_ones_and_each_turn_gets_its_own_credit():
     memory, samples = credited(game_of(Crossroads()), 12)
-    values = sorted(
-        ({move: entry[3] for move, entry in tried.items()} for tried in memory.values()), key=sorted
-    )
+    table = action_values.ActionValues(memory)
+    values = [table.of(state, tried, 0) for state, tried in memory["states"].items()]
+    values.sort(key=sorted)
     assert values[0] == pytest.approx({"go on": 2, "go": -2}, abs=0.15)
-    assert values[1] == pytest.approx({"go": -1 + 0.9 * values[0]["go on"], "stay": 0})
+    assert values[1] == pytest.approx({"go": -1 + 0.9 * values[0]["go on"], "stay": 0}, abs=0.1)
     assert [(s.prompt, s.reply) for s in samples] == [("old", "go"), ("red", "go on")]
-    assert samples[0].weight == pytest.approx((16 * values[1]["go"]) ** 0.5)
+    assert samples[0].weight == pytest.approx((16 * values[1]["go"]) ** 0.5, abs=0.1)
+
+
+def test_one_lucky_try_does_not_make_a_state_look_good():
+    def tried(first, second, reward):
+        return [Move(1, (), first, 0.0, second), Move(second, (), "end", reward, ENDED)]
+
+    table = action_values.ActionValues({})
+    table.count(enumerate([tried("often", 2, float(n % 5 > 0)) for n in range(100)]))
+    table.count([("once", tried("seldom", 3, 1.0))])
+    table.settle()
+    values = table.of(1, ["often", "seldom"], 0)
+    assert 0.9 * 0.8 > values["often"] > 0.65 > values["seldom"]
 
 
 def test_the_table_is_bounded(monkeypatch):
-    monkeypatch.setattr(credit, "_MOST_STATES", 30)
-    assert len(credited(game_of(TicTacToe()), 2)[0]) == 30
+    monkeypatch.setattr(action_values, "_MOST_STATES", 30)
+    assert len(credited(game_of(TicTacToe()), 2)[0]["states"]) == 30
 
 
 def test_a_game_is_learned_resumed_and_played(quick, tmp_path, cli, browser):

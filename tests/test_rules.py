@@ -48,3 +48,21 @@ def test_likelihood_imitates_no_wrong_reply_and_avoids_no_right_one():
 def test_right_episodes_share_the_weight_by_their_probability():
     found = weights("likelihood", [1, 2, 1, 0], logprobs=[0, math.log(3), -30])
     assert found == pytest.approx([1, 6, 0, 0])
+
+
+def test_a_group_that_fails_rehearses_an_earlier_rare_success():
+    def group(prompt, *rewards):
+        return [Trajectory((((prompt,), (n,)),), r, r) for n, r in enumerate(rewards)]
+
+    settings = RuleSettings("rehearsal", "none", False, "sum_then_normalize", 0)
+    step = SimpleNamespace(settings=settings, progress=0, memory={})
+    step.logprobs = lambda asked: [0.0] * len(asked)
+
+    def taught(*groups):
+        rows = find_rule("rehearsal").samples(groups, step)
+        assert len(rows) == 5 * len(groups)
+        return [tuple(sample) for row in rows for sample in row if sample.weight]
+
+    first = taught(group(1, 0, 0, 0, 1, 0), group(2, 1, 1, 0, 0, 0), group(3, *[0] * 5))
+    assert first == [((1,), (3,), 5), ((2,), (0,), 2.5), ((2,), (1,), 2.5)]
+    assert taught(group(4, *[0] * 5), group(5, *[0] * 5)) == first[:1]

@@ -40,7 +40,7 @@ def _setting(
 # Over the table's second column, for an env that lists its legal replies.
 WITH_LEGAL_REPLIES = {
     "objective": "credit",
-    "prompts_per_step": 4,
+    "max_steps": 180,
     "num_generations": 4,
     "learning_rate": 2e-3,
     "format_warmup_steps": 6,
@@ -105,7 +105,7 @@ class TrainConfig(GRPOConfig):
     distractors: float = _setting(
         0.0, "Share of train texts that get a sentence of another.", least=0
     )
-    objective: str | None = _setting(None, "advantage, likelihood or credit; see docs/training.md.")
+    objective: str | None = _setting(None, "advantage, likelihood, rehearsal or credit.")
     annealing: float = _setting(0.0, "Share of the run in which likelihoods sharpen.", least=0)
     sample_candidates: bool = _setting(True, "Sample only the task's candidates.", plain=False)
     explore_failed_groups: bool = _setting(True, "Try unsampled candidates.", plain=False)

@@ -2,21 +2,25 @@
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from guessgym.episode import Episode, openings, play, random_replies, replying
+from guessgym.demos import Demo
+from guessgym.episode import Episode, latest, openings, play, random_replies, replying
 from guessgym.game import Game
+from guessgym.task import Messages
 from guessgym_train.engine.base import Pair
 from guessgym_train.engine.tree.trie import shared_length
 from guessgym_train.grpo.samples import Row, SampleTrainer
 from guessgym_train.models.codec import ChatCodec
+from guessgym_train.recipe.copying import CopiedValues
 from guessgym_train.recipe.rules import Trajectory, imitation
 from guessgym_train.recipe.schedule import Schedule
 
 _WARMUP_REPLIES = range(8, 33)  # a step, at least and about at most
 _WHOLE_REPLY_EVERY = 4  # rows
 _DEMOS_A_STEP, _DEMO_STEPS, _DEMO_EPOCHS = 16, range(24, 201), 2
+_COPYING_STEPS = 64
 
 Teacher = Callable[[Schedule, random.Random], list[Pair]]  # gives the turns of one step
 
@@ -61,20 +65,32 @@ def random_play(game: Game, codec: ChatCodec) -> Teacher:
     return teach
 
 
-def demo_steps(demos: int) -> int:
-    """A few demos are gone through many times, since it takes steps to learn a form."""
-    wanted = math.ceil(_DEMO_EPOCHS * demos / _DEMOS_A_STEP)
-    return demos and min(max(wanted, _DEMO_STEPS.start), _DEMO_STEPS[-1])
+class WorkedExamples:
+    """A teacher, whose schedule is of places in `demos`."""
 
+    def __init__(self, demos: Sequence[Demo], game: Game, codec: ChatCodec) -> None:
+        self._demos, self._codec = demos, codec
+        self._seen = latest if game.history == "last" else list
+        self._copied = CopiedValues([demo.messages for demo in demos], codec.tokenizer)
+        self.turns = [self._turns(demo, demo.messages) for demo in demos]
 
-def worked_examples(demos: list[list[Pair]]) -> Teacher:
-    """Its schedule is of places in `demos`."""
+    def steps(self) -> int:
+        """It takes steps to learn a form, and more to learn to copy."""
+        least = _COPYING_STEPS if self._copied.fields else _DEMO_STEPS.start
+        wanted = math.ceil(_DEMO_EPOCHS * len(self._demos) / _DEMOS_A_STEP)
+        return min(max(wanted, least), _DEMO_STEPS[-1]) if self._demos else 0
 
-    def teach(schedule: Schedule, rng: random.Random) -> list[Pair]:
-        drawn = schedule.take(min(len(demos), _DEMOS_A_STEP))
-        return [turn for case in drawn for turn in demos[case.position]]
+    def __call__(self, schedule: Schedule, rng: random.Random) -> list[Pair]:
+        drawn = [
+            self._demos[c.position] for c in schedule.take(min(len(self._demos), _DEMOS_A_STEP))
+        ]
+        return [
+            turn for d in drawn for turn in self._turns(d, self._copied.varied(d.messages, rng))
+        ]
 
-    return teach
+    def _turns(self, demo: Demo, chat: Messages) -> list[Pair]:
+        own = [n for n in range(len(demo.prompt), len(chat)) if chat[n]["role"] == "assistant"]
+        return [self._codec.turn([*self._seen(chat[:n]), chat[n]], demo.tools) for n in own]
 
 
 def true_labels(game: Game, codec: ChatCodec, rows: int) -> Teacher:

@@ -11,19 +11,20 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from guessgym.demos import read_demos
-from guessgym.episode import latest, openings
+from guessgym.episode import openings
 from guessgym.errors import InputError, unknown, warn
 from guessgym.game import Case, Game
 from guessgym.terminal import note
 from guessgym_train.config import JOB_SETTINGS, WITH_LEGAL_REPLIES, TrainConfig, defaults
-from guessgym_train.engine.base import Pair, Tokens
+from guessgym_train.engine.base import Tokens
 from guessgym_train.grpo.obstacles import is_sharded, settings_obstacle
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.models.policy import likely_replies
 from guessgym_train.recipe import preparation
 from guessgym_train.recipe.collector import CollectorSettings
 from guessgym_train.recipe.fitting import fit_to_data
-from guessgym_train.recipe.imitation import demo_steps
+from guessgym_train.recipe.imitation import WorkedExamples
+from guessgym_train.recipe.pacing import seeds_a_step
 from guessgym_train.recipe.recorder import RecorderSettings
 from guessgym_train.recipe.rules import RuleSettings, objectives
 from guessgym_train.recipe.schedule import ScheduleSettings, hold_back
@@ -43,7 +44,7 @@ class Settings:
     practice: list[int]  # positions in train, as are the next two
     validation: list[int]
     calibration: list[int]
-    demos: list[list[Pair]]  # the turns of each
+    demos: WorkedExamples
     model: preparation.ModelSettings
     schedule: ScheduleSettings
     collector: CollectorSettings
@@ -76,10 +77,15 @@ def resolve(
         raise InputError('--objective credit needs an env that lists its info["legal_replies"].')
     if values["use_vllm"] and lists_moves:
         raise InputError("vLLM cannot sample among an env's legal replies. Leave --use_vllm out.")
+    if lists_moves and "prompts_per_step" not in given:
+        values["prompts_per_step"] = seeds_a_step(game, codec, values["num_generations"])
     rows = list(range(game.size("train")))
     rows, validation = hold_back(game, rows, values["validation_size"], "--validation_size")
     rows, calibration = hold_back(game, rows, values["calibration_size"], "--calibration_size")
-    demos = _demonstrated(values["demos"], game, codec, [*validation, *calibration])
+    shown = (
+        read_demos(values["demos"], game, [*validation, *calibration]) if values["demos"] else []
+    )
+    demos = WorkedExamples(shown, game, codec)
     values |= _left_open(values, given, game, codec, demos)
     if is_sharded(asked) and not {"per_device_train_batch_size", "gradient_accumulation_steps"} & {
         *given
@@ -105,27 +111,16 @@ def resolve(
     return Settings(config, stages, rows, validation, calibration, demos, *pieces), codec
 
 
-def _demonstrated(
-    path: str | None, game: Game, codec: ChatCodec, held_back: list[int]
-) -> list[list[Pair]]:
-    demos, seen = [], latest if game.history == "last" else list
-    for demo in read_demos(path, game, held_back) if path else ():
-        chat = demo.messages
-        own = [n for n in range(len(demo.prompt), len(chat)) if chat[n]["role"] == "assistant"]
-        demos.append([codec.turn([*seen(chat[:place]), chat[place]], demo.tools) for place in own])
-    return demos
-
-
 def _left_open(
     values: Mapping[str, Any],
     given: Mapping[str, Any],
     game: Game,
     codec: ChatCodec,
-    demos: list[list[Pair]],
+    demos: WorkedExamples,
 ) -> dict[str, Any]:
     likely, decided = likely_replies(game, codec), dict[str, Any]()
     if not values["max_completion_length"]:
-        shown = [reply for demo in demos for _, reply in demo]
+        shown = [reply for demo in demos.turns for _, reply in demo]
         decided["max_completion_length"] = _reply_limit(game, codec, likely, shown)
     elif values["sample_candidates"] and "sample_candidates" not in given:
         bare = len(game.answer_replies) > 1 and not values["use_vllm"]
@@ -134,10 +129,12 @@ def _left_open(
                 "Training samples only bare answers, whatever --max_completion_length allows. "
                 "To let the model reason, add --sample_candidates false."
             )
-    if demos and game.tools and "max_turns" not in given:  # a model that errs tends to go on erring
-        game.max_turns = decided["max_turns"] = max(map(len, demos)) + 1
+    if (
+        demos.turns and game.tools and "max_turns" not in given
+    ):  # a model that errs tends to go on erring
+        game.max_turns = decided["max_turns"] = max(map(len, demos.turns)) + 1
     if values["demo_steps"] is None:
-        decided["demo_steps"] = demo_steps(len(demos))
+        decided["demo_steps"] = demos.steps()
     if not values["objective"]:
         among_labels = values["sample_candidates"] and len(game.candidates) > 1
         advantages = values["negative_advantages"] or values["scale_rewards"] != "success"

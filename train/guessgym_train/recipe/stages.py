@@ -11,7 +11,7 @@ from guessgym_train.grpo.samples import ImitationTrainer, SampleTrainer, Source
 from guessgym_train.models.policy import Policy
 from guessgym_train.recipe.callbacks import Curves, Progress
 from guessgym_train.recipe.collector import Collector
-from guessgym_train.recipe.imitation import Lessons, random_play, true_labels, worked_examples
+from guessgym_train.recipe.imitation import Lessons, Teacher, random_play, true_labels
 from guessgym_train.recipe.interruptions import Interruptions
 from guessgym_train.recipe.muon import Muon
 from guessgym_train.recipe.recorder import Recorder
@@ -27,11 +27,12 @@ def source_of(stage: str, policy: Policy, game: Game, settings: Settings) -> Sou
     positions, order = settings.practice, settings.schedule
     if stage == "grpo":
         return Collector(policy, game, Schedule(game, positions, order), settings.collector)
+    teacher: Teacher
     if stage == "warmup":
         teacher, order = random_play(game, policy.codec), replace(order, balance_batches=False)
     elif stage == "demos":
-        teacher, order = worked_examples(settings.demos), ScheduleSettings(order.seed)
-        positions = list(range(len(settings.demos)))
+        teacher, order = settings.demos, ScheduleSettings(order.seed)
+        positions = list(range(len(settings.demos.turns)))
     else:
         teacher = true_labels(game, policy.codec, settings.collector.prompts_per_generation)
         positions = [position for position in positions if game.example("train", position).answer]

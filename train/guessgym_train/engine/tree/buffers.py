@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-_MOST_ON_THE_HEAP = 4096  # rows; larger buffers would leave holes there that nothing fills
+_MOST_ON_THE_HEAP = 1024  # rows; larger buffers would leave holes there that nothing fills
 _LEAST_GROWTH = 256  # rows
 
 
