@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -157,3 +158,7 @@ def cli(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+def pytest_collection_finish():
+    gc.freeze()  # each trainer collects garbage, and would walk all that the libraries have made

@@ -127,7 +127,7 @@ def make_policy(settings: ModelSettings, game: Game, codec: ChatCodec) -> Policy
 
 
 def rows_that_fit(
-    settings: ModelSettings, game: Game, codec: ChatCodec, reply: int, rows: list[int]
+    settings: ModelSettings, game: Game, codec: ChatCodec, reply: Any, rows: list[int]
 ) -> list[int]:
     """Of `rows` in train. Too long a prompt is refused, unless a few of someone else's are."""
     shape = loading.load_config(settings.model_name_or_path, **_hub_options(vars(settings)))

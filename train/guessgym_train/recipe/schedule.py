@@ -29,6 +29,7 @@ class ScheduleSettings:
     curriculum: bool = False
     word_dropout: float = 0.0
     distractors: float = 0.0
+    undistracted: int = 0  # the first cases, since the task itself must be learned first
 
 
 @in_bulk()
@@ -96,7 +97,8 @@ class Schedule:
             )
             if chances and rng.random() >= chances.get(openings(self._game, [case])[0].level, 1):
                 continue
-            if self._settings.distractors and rng.random() < self._settings.distractors:
+            distractors = self._settings.distractors * (self._drawn > self._settings.undistracted)
+            if distractors and rng.random() < distractors:
                 text, other = (
                     self._game.example("train", p).text
                     for p in (position, rng.choice(self.positions))

@@ -35,6 +35,7 @@ T = TypeVar("T")
 _SPARE_REPLY_TOKENS = 4
 _TOKENS_OF_A_TURN, _TOKENS_OF_A_JOB = 32, 64  # where nothing shows how long a reply is
 _GOLD_REPLIES_READ = 2000
+_UNDISTRACTED = 0.4  # of GRPO's cases
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,9 @@ def resolve(
     model = piece(preparation.ModelSettings, obstacle=obstacle)
     rows = preparation.rows_that_fit(model, game, codec, config.max_completion_length, rows)
     collector = piece(CollectorSettings, rule=piece(RuleSettings))
-    pieces = model, piece(ScheduleSettings), collector, piece(RecorderSettings)
+    cases = config.max_steps / config.steps_between_generations * config.prompts_per_generation
+    schedule = piece(ScheduleSettings, undistracted=int(_UNDISTRACTED * cases))
+    pieces = model, schedule, collector, piece(RecorderSettings)
     stages = {stage: getattr(config, name) for stage, name in STEPS.items()}
     return Settings(config, stages, rows, validation, calibration, demos, *pieces), codec
 

@@ -47,5 +47,5 @@ class _Attention(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
-        arguments = *ctx.saved_tensors, *ctx.how, gradients[0].contiguous()
+        arguments: list[Any] = [*ctx.saved_tensors, *ctx.how, gradients[0].contiguous()]
         return *compiled.attend_back(*arguments)[1:], None, None, None

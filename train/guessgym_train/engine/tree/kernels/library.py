@@ -44,7 +44,7 @@ class Library:
 
 def _matrix(tensor: Any) -> tuple[int, ...]:
     (rows, columns), (stride, step), dtype = tensor.shape, tensor.stride(), tensor.dtype
-    assert step == 1 or columns == 1 or not rows
+    assert (step == 1 or columns == 1 or not rows) and dtype is not torch.float16
     return tensor.data_ptr(), rows, columns, stride * dtype.itemsize, dtype is torch.bfloat16
 
 
