@@ -15,8 +15,11 @@ FOREIGN = ROOT / "tests/foreign"
 
 
 @pytest.fixture(params=["new_style", "old_style"])
-def guessgym(request, tmp_path):
+def guessgym(request, tmp_path, monkeypatch, cli):
     """Runs a command on the env. verifiers 0.3 borrows torch from this installation."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.syspath_prepend(FOREIGN)
+    monkeypatch.chdir(tmp_path)
     old = request.param == "old_style"
     folder = request.getfixturevalue("legacy_bin") if old else BIN
     start = f"import sys; sys.path.append({sysconfig.get_path('purelib')!r}); "
@@ -25,7 +28,9 @@ def guessgym(request, tmp_path):
     def run(command, kind, *flags, **more):
         arguments = ["--env"] * (command == "train") + [f"verifiers/{request.param}"]
         arguments += ["--env_args", json.dumps({"kind": kind, **more}), *map(str, flags)]
-        environment = {**os.environ, "PYTHONPATH": str(FOREIGN), "HOME": str(tmp_path)}
+        if not old and kind != "raising":  # in this process, which saves importing it all again
+            return subprocess.CompletedProcess(arguments, *cli(command, *arguments))
+        environment = {**os.environ, "PYTHONPATH": str(FOREIGN)}
         options = {"capture_output": True, "text": True, "timeout": 200, "cwd": tmp_path}
         line = [folder / "python", "-c", start, command, *arguments]
         return subprocess.run(line, env=environment, **options)
