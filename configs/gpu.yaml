@@ -11,5 +11,5 @@ max_steps: 200
 num_generations: 8
 max_eval_examples: 120
 prompts_per_step: 8
-tree_token_budget: 2048  # so that weights, keys and activations fit in 24 GB
+tree_token_budget: 4096
 activation_checkpointing: true

@@ -19,9 +19,9 @@ def guessgym(request, tmp_path, monkeypatch, cli):
     """Runs a command on the env. verifiers 0.3 borrows torch from this installation."""
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.syspath_prepend(FOREIGN)
-    monkeypatch.chdir(tmp_path)
     old = request.param == "old_style"
     folder = request.getfixturevalue("legacy_bin") if old else BIN
+    monkeypatch.chdir(tmp_path)
     start = f"import sys; sys.path.append({sysconfig.get_path('purelib')!r}); "
     start += "from guessgym_cli import main; sys.exit(main())"
 

@@ -61,6 +61,8 @@ def parse_flags(argv: Sequence[str]) -> TrainConfig:
         shipped = file.resolve().parent == _PRESETS.resolve()
         if shipped and (given.get("init_adapter") or given.get("demos")):
             preset.pop("format_warmup_steps", None)  # that one is for a base model
+        if shipped and not given.get("demos"):
+            preset.pop("demo_steps", None)
         for name in preset.keys() & given.keys() & set(_JSON_SETTINGS):
             layers = (parse_task_arguments(s[name], f"--{name}") for s in (given, preset))
             given[name] = json.dumps(dict(ChainMap(*layers)))

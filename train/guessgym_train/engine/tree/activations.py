@@ -30,6 +30,10 @@ class ActivationCache:
         self._expected, self._total = self._total, 0  # so that little is written only to be dropped
         self.kept: dict[object, list[Tensor | None]] = {}
 
+    def release(self) -> None:
+        """When it has overflowed, as the keys and values then need the memory."""
+        self._buffers, self.kept = NodeBuffers(self.capacity), {}
+
     def slots(
         self,
         layer: object,

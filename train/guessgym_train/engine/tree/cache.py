@@ -31,6 +31,7 @@ class KVCache:
     def compute(self) -> None:
         """One pass, over the nodes that were added to `tree` since the last."""
         if self.recording and len(self.tree) > self.recording.capacity:
+            self.recording.release()
             self.recording = None
         if self.tree.pending:
             plan = AttentionPlan(self.tree, self._buffers, self.model.device)
