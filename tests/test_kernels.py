@@ -71,7 +71,14 @@ def grown(tree, rng, branches):
 @each_type
 @pytest.mark.parametrize(
     ("heads", "key_heads", "width", "window"),
-    [(9, 3, 64, None), (4, 4, 8, 5), (40, 1, 6, None), (2, 1, 256, 30), (2, 2, 264, None)],
+    [
+        (9, 3, 64, None),
+        (4, 4, 8, 5),
+        (40, 1, 6, None),
+        (2, 1, 256, 30),
+        (2, 2, 264, None),
+        (14, 2, 128, None),
+    ],
 )
 def test_attention_on_random_trees(build, dtype, heads, key_heads, width, window):
     rng, device = random.Random(0), torch.device("cpu")
@@ -79,6 +86,10 @@ def test_attention_on_random_trees(build, dtype, heads, key_heads, width, window
     plans = [AttentionPlan(tree, None, device)]
     for branches in (1, 9):  # later passes, whose keys are mostly cached
         plans.append(AttentionPlan(grown(tree, rng, branches), NodeBuffers(), device))
+    for _ in range(3):  # as in decoding, where few queries share a key
+        tree.add([rng.randrange(3, 999)], plans[0].paths[rng.randrange(len(plans[0].paths))])
+    plans.append(AttentionPlan(tree, NodeBuffers(), device))
+    assert plans[-1].ranks.share_few_keys and not plans[0].ranks.share_few_keys
     for plan in plans if width <= 256 or dtype == torch.float32 else ():
         queries, gradient = torch.randn(2, len(plan.paths), heads * width).to(dtype)
         given = queries, torch.randn(plan.total, key_heads, 2 * width).to(dtype), plan, width**-0.5

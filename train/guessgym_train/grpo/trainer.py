@@ -4,7 +4,7 @@ import functools
 import inspect
 import warnings
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -33,6 +33,23 @@ _STEP = (
 _ADAPTER_STATE = ("training", "scaling", "_active_adapter", "_disable_adapters", "merged_adapters")
 
 
+class _Fingerprint(NamedTuple):
+    """While it stays the same, so does what a model computes."""
+
+    step: int
+    model_id: int
+    adapters: list[str]
+    weights: bytes
+
+    @classmethod
+    def of(cls, model: Any, step: int) -> "_Fingerprint":
+        parts = list(map(vars, model.modules()))
+        adapters = [str(part[name]) for part in parts for name in _ADAPTER_STATE if name in part]
+        held = (part[kind].values() for part in parts for kind in ("_parameters", "_buffers"))
+        sums = checksums(dict.fromkeys(each for each in chain(*held) if each is not None))
+        return cls(step, id(model), adapters, sums.cpu().numpy().tobytes())
+
+
 class GRPOTrainer(EngineTrainer):
     """TRL's arguments, algorithm, logs and checkpoints, computing each distinct prefix once.
 
@@ -57,7 +74,8 @@ class GRPOTrainer(EngineTrainer):
             self._engine = TreeEngine(self.model, 0, RecentReplies())  # frees its buffers
 
     def _begin(self) -> None:
-        self._engine, self._weights = TreeEngine(self.model, 0, RecentReplies()), list[Any]()
+        self._engine = TreeEngine(self.model, 0, RecentReplies())
+        self._fingerprint: _Fingerprint | None = None
         self.tree_obstacle: str | None = None
         if self._stays_on_tree(self._obstacle(self.model, 0, self.aux_loss_enabled)):  # noqa: SIM102
             if not (self.use_vllm or self.use_transformers_continuous_batching):
@@ -84,15 +102,10 @@ class GRPOTrainer(EngineTrainer):
     def _refresh(self, row_tokens: int) -> None:
         """Drops what was computed with other weights, however they came to change."""
         engine, model = self._engine, self.model
-        parts = list(map(vars, model.modules()))
-        state: list[Any] = [self.state.global_step, id(model)]
-        state += [str(part[name]) for part in parts for name in _ADAPTER_STATE if name in part]
-        held = (part[kind].values() for part in parts for kind in ("_parameters", "_buffers"))
-        sums = checksums(dict.fromkeys(each for each in chain(*held) if each is not None))
         own = self.args.per_device_train_batch_size * row_tokens
         engine.token_budget = self._token_budget or max(own, _LEAST_TOKEN_BUDGET)
-        if not self._weights or state != self._weights[0] or not sums.equal(self._weights[1]):
-            engine.model, self._weights = model, [state, sums]
+        if (fingerprint := _Fingerprint.of(model, self.state.global_step)) != self._fingerprint:
+            engine.model, self._fingerprint = model, fingerprint
             engine.reset(update_budget(model, engine.token_budget) * model.training)
 
     def _sampling(self, prompts: list[list[int]], images: Any) -> Sampling | None:

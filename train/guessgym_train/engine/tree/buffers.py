@@ -33,15 +33,7 @@ class NodeBuffers:
         """All `total` rows, with room at their end for as many as `new` has."""
         buffer, known = self._buffers.get(key), total - new.shape[0]
         if buffer is None or buffer.shape[0] < total or dtype not in (None, buffer.dtype):
-            # A CPU's pages cost nothing until they are written, but a GPU's do.
-            rows = 2 * total if new.is_cpu else total + max(total // 8, _LEAST_GROWTH)
-            shape = min(rows, self.capacity) if total <= self.capacity else rows, *shape
-            mapped, dtype = self.capacity or rows > _MOST_ON_THE_HEAP, dtype or new.dtype
-            grown = (
-                _mapped(shape, dtype)
-                if mapped and new.is_cpu
-                else new.new_empty(shape, dtype=dtype)
-            )
+            grown = self._room_for(total, shape, dtype or new.dtype, new.device)
             if buffer is not None:
                 grown[:known] = buffer[:known]
             buffer = self._buffers[key] = grown
@@ -50,8 +42,19 @@ class NodeBuffers:
     def drop(self, key: object) -> None:
         self._buffers.pop(key, None)
 
+    def _room_for(
+        self, total: int, shape: Sequence[int], dtype: torch.dtype, device: torch.device
+    ) -> Tensor:
+        on_cpu = device.type == "cpu"  # whose pages cost nothing until they are written
+        rows = 2 * total if on_cpu else total + max(total // 8, _LEAST_GROWTH)
+        if total <= self.capacity:
+            rows = min(rows, self.capacity)
+        if on_cpu and (self.capacity or rows > _MOST_ON_THE_HEAP):
+            return _mapped((rows, *shape), dtype)
+        return torch.empty(rows, *shape, dtype=dtype, device=device)
+
 
 def _mapped(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """Outside the heap, pages cost nothing until they are written, and go back when freed."""
+    """Outside the heap, pages go back to the system when they are freed."""
     pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, access=mmap.ACCESS_COPY)
     return torch.frombuffer(pages, dtype=dtype).view(*shape)

@@ -1,6 +1,7 @@
 """The output head: from last hidden states to logits, or straight to the scores of tokens."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -52,14 +53,25 @@ class Head:
     def scores(self, hidden: Tensor, rows: Tensor, targets: Tensor, temperature: float) -> Tensor:
         """The log-probability of each target after its row of `hidden`, and the entropy there."""
         temperature, weight = temperature / self._scale, self._module.weight
-        parts = hidden.detach().split(_LOGITS_AT_ONCE.get(hidden.device.type, 1024))
-        summaries = [self._summary(part, temperature, hidden.requires_grad) for part in parts]
-        top, logprob, entropy, offset = (torch.cat(s)[rows] for s in zip(*summaries, strict=True))
+        summary = self._summaries(hidden.detach(), temperature, hidden.requires_grad)
+        top, logprob, entropy, offset = (each[rows] for each in summary)
         own, toward = hidden[rows].float(), weight[targets].float() - weight[top].float()
         logprobs = logprob + (own * toward.detach()).sum(dim=1) / temperature
         if hidden.requires_grad:  # this is 0, with the gradient that `logprob` lacks
             logprobs = logprobs - ((own - own.detach()) * offset).sum(dim=1) / temperature
         return torch.stack([logprobs, entropy])
+
+    def _summaries(self, hidden: Tensor, temperature: float, for_update: bool) -> Summary:
+        """Into room made first: results left between freed logits would fragment the heap."""
+        count, size = len(hidden), _LOGITS_AT_ONCE.get(hidden.device.type, 1024)
+        floats = partial(hidden.new_empty, count, dtype=torch.float32)
+        offset = floats(hidden.shape[1] if for_update else 1)
+        whole = Summary(hidden.new_empty(count, dtype=torch.int64), floats(), floats(), offset)
+        for rows in (slice(start, start + size) for start in range(0, count, size)):
+            part = self._summary(hidden[rows], temperature, for_update)
+            for room, values in zip(whole, part, strict=True):
+                room[rows] = values
+        return whole
 
     @torch.no_grad()
     def _summary(self, hidden: Tensor, temperature: float, for_update: bool) -> Summary:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from guessgym_train.engine.tree.plan import AttentionPlan
 
 _WIDEST_HEAD = 256
-_MANY_OWN_KEYS = 8  # for each query; then lanes that do not see a key waste the most time
+_FEW_READERS = 16  # queries that see a key, on average; with more, blocks are the faster
 
 
 def norm(rows: Tensor, weight: Tensor, epsilon: float, dtype: torch.dtype) -> Tensor:
@@ -59,7 +59,7 @@ class Ranks:
         loaded().run("rank", self.table, queries)
         _, depths, first, end, _ = self.table.numpy()
         seen, lanes = int((end > first).sum()), loaded().lanes
-        self.vectors = 1 if lanes >= 16 and seen > _MANY_OWN_KEYS * queries else 2
+        self.share_few_keys = (end - first).sum() < _FEW_READERS * seen
         self._most_keys = (min(seen, 2 * lanes * int(depths.max() + 1)) // 16 + 1) * 16
         self._scratch = torch.empty(0)
 
@@ -76,7 +76,8 @@ def attend(
         return plain.attend(queries, pairs, plan, scale, window)
     ranks, mixed = plan.ranks, queries.new_empty(queries.shape)
     given = queries, pairs.flatten(1), ranks.table, width, window or 0, float(scale)
-    loaded().run("attend", *given, mixed, None, None, None, ranks.vectors, *ranks.scratch())
+    kernel = "decode" if ranks.share_few_keys and width % (4 * loaded().lanes) == 0 else "attend"
+    loaded().run(kernel, *given, mixed, None, None, None, *ranks.scratch())
     return mixed
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_INTERFACE_VERSION = 1  # as in c/kernels.c; raise both when a kernel's arguments change
+_INTERFACE_VERSION = 2  # as in c/kernels.c; raise both when a kernel's arguments change
 _BUILDS = {"AVX512": ("avx512", "avx2", "baseline"), "AVX2": ("avx2", "baseline")}
 _ABSENT = (0,) * 5
 

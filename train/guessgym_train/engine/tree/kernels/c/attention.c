@@ -46,22 +46,22 @@ typedef struct {
     float staged[BATCH * STRIDE] __attribute__((aligned(64)));
 } Block;
 
-INLINE void open_block(Block *b, int lanes, integer number) {
+INLINE void open_block(Block *b, integer number) {
     const Attention *p = b->of;
     const int32_t *parent = TABLE(p->table, PARENT), *first = TABLE(p->table, FIRST);
     const int32_t *ranked = TABLE(p->table, RANKED), *depth = TABLE(p->table, DEPTH);
     const integer repeats = 2 * p->queries.columns / p->pairs.columns;
     int32_t oldest = INT32_MAX;
-    b->used = least(lanes, p->queries.rows * repeats - number * lanes), b->count = 0;
-    for (int lane = 0; lane < lanes; lane++) {
-        integer query = number * lanes + least(lane, b->used - 1);
+    b->used = least(MOST_LANES, p->queries.rows * repeats - number * MOST_LANES), b->count = 0;
+    for (int lane = 0; lane < MOST_LANES; lane++) {
+        integer query = number * MOST_LANES + least(lane, b->used - 1);
         int32_t node = ranked[b->rank[lane] = query / repeats];
         b->row[lane] = node - (p->table.columns - p->queries.rows);
         b->column[lane] = (b->head * repeats + query % repeats) * p->width;
         b->oldest[lane] = p->window ? depth[node] + 1 - p->window : 0;
         oldest = least(oldest, b->oldest[lane]);
     }
-    for (int32_t rank = b->rank[0]; rank <= b->rank[lanes - 1]; rank++) /* up to a listed node */
+    for (int32_t rank = b->rank[0]; rank <= b->rank[MOST_LANES - 1]; rank++) /* up to a listed node */
         for (int32_t node = ranked[rank];
              node >= 0 && depth[node] >= oldest && (rank == b->rank[0] || first[node] == rank);
              node = parent[node])
@@ -88,48 +88,48 @@ INLINE integer stage_keys(Block *b, integer start, int values) {
 }
 
 /* The lanes' heads, both as `heads` (lanes × STRIDE) and `across` (width × lanes). */
-INLINE void stage_queries(Block *b, int lanes, Matrix from, float scale, float *heads, float *across) {
-    for (int lane = 0; lane < lanes; lane++)
+INLINE void stage_queries(Block *b, Matrix from, float scale, float *heads, float *across) {
+    for (int lane = 0; lane < MOST_LANES; lane++)
         stage_head(heads + lane * STRIDE, from, b->row[lane], b->column[lane], b->of->width,
                    lane < b->used ? scale : 0);
-    for (integer c = 0; c < b->of->width; c++)
-        UNROLLED for (int lane = 0; lane < lanes; lane++) across[c * lanes + lane] = heads[lane * STRIDE + c];
+    for (integer c = 0; c < b->of->width; c++) UNROLLED for (int lane = 0; lane < MOST_LANES; lane++)
+        across[c * MOST_LANES + lane] = heads[lane * STRIDE + c];
 }
 
 /* scores (keys × lanes) = keys or values · across */
-INLINE void score(Block *b, int vectors, int values, const float *across, vec *scores) {
+INLINE void score(Block *b, int values, const float *across, vec *scores) {
     for (integer start = 0; start < b->count; start += BATCH)
         for (integer n = 0, count = stage_keys(b, start, values); n < count; n += KEYS) {
             vec sums[KEYS][2];
             clear(sums, KEYS);
-            add_products(sums, KEYS, vectors, b->of->width, b->staged + n * STRIDE, STRIDE, 1,
-                         across, vectors * LANES);
-            UNROLLED for (int key = 0; key < KEYS; key++) UNROLLED for (int v = 0; v < vectors; v++)
-                scores[(start + n + key) * vectors + v] = sums[key][v];
+            add_products(sums, KEYS, b->of->width, b->staged + n * STRIDE, STRIDE, 1,
+                         across, MOST_LANES);
+            UNROLLED for (int key = 0; key < KEYS; key++) UNROLLED for (int v = 0; v < 2; v++)
+                scores[(start + n + key) * 2 + v] = sums[key][v];
         }
 }
 
 /* Scores become weights, which `inverse` would make add up to 1. */
-INLINE void softmax(Block *b, int vectors, vec *scores, vec *inverse) {
+INLINE void softmax(Block *b, vec *scores, vec *inverse) {
     const Matrix table = b->of->table;
     vec most[2] = {splat(-INFINITY), splat(-INFINITY)}, total[2] = {splat(0), splat(0)};
     for (integer n = 0; n < b->count; n++) {
         const int32_t node = b->keys[n], depth = TABLE(table, DEPTH)[node];
         const int32_t first = TABLE(table, FIRST)[node], end = TABLE(table, END)[node];
-        UNROLLED for (int v = 0; v < vectors; v++) {
+        UNROLLED for (int v = 0; v < 2; v++) {
             ivec rank = ((ivec *)b->rank)[v], oldest = ((ivec *)b->oldest)[v];
             ivec hidden = (rank - first) | (end - 1 - rank) | (depth - oldest);
-            vec score = where(hidden < 0, splat(-INFINITY), scores[n * vectors + v]);
-            most[v] = larger(scores[n * vectors + v] = score, most[v]);
+            vec score = where(hidden < 0, splat(-INFINITY), scores[n * 2 + v]);
+            most[v] = larger(scores[n * 2 + v] = score, most[v]);
         }
     }
-    for (integer n = 0; n < b->count; n++) UNROLLED for (int v = 0; v < vectors; v++)
-        total[v] += scores[n * vectors + v] = exponential(scores[n * vectors + v] - most[v]);
-    UNROLLED for (int v = 0; v < vectors; v++) inverse[v] = 1 / total[v];
+    for (integer n = 0; n < b->count; n++) UNROLLED for (int v = 0; v < 2; v++)
+        total[v] += scores[n * 2 + v] = exponential(scores[n * 2 + v] - most[v]);
+    UNROLLED for (int v = 0; v < 2; v++) inverse[v] = 1 / total[v];
 }
 
 /* Each lane's head of `result` = factor · Σ weight · key or value */
-INLINE void mix(Block *b, int vectors, int values, const vec *weights, const vec *factor, Matrix result) {
+INLINE void mix(Block *b, int values, const vec *weights, const vec *factor, Matrix result) {
     const integer width = b->of->width;
     vec across[STRIDE][2];
     memset(across, 0, padded(width, KEYS) * sizeof *across);
@@ -138,14 +138,14 @@ INLINE void mix(Block *b, int vectors, int values, const vec *weights, const vec
         for (integer c = 0; c < width; c += KEYS) {
             vec sums[KEYS][2];
             clear(sums, KEYS);
-            add_products(sums, KEYS, vectors, least(BATCH, b->count - start), b->staged + c, 1, STRIDE,
-                         (float *)(weights + start * vectors), vectors * LANES);
-            UNROLLED for (int n = 0; n < KEYS; n++) UNROLLED for (int v = 0; v < vectors; v++)
+            add_products(sums, KEYS, least(BATCH, b->count - start), b->staged + c, 1, STRIDE,
+                         (float *)(weights + start * 2), MOST_LANES);
+            UNROLLED for (int n = 0; n < KEYS; n++) UNROLLED for (int v = 0; v < 2; v++)
                 across[c + n][v] += sums[n][v] * factor[v];
         }
     }
     for (integer c = 0; c < width; c++)
-        UNROLLED for (int lane = 0; lane < vectors * LANES; lane++)
+        UNROLLED for (int lane = 0; lane < MOST_LANES; lane++)
             b->staged[lane * STRIDE + c] = ((float *)across[c])[lane];
     for (int lane = 0; lane < b->used; lane++) for (integer c = 0; c < width; c += LANES)
         store(result, b->row[lane], b->column[lane] + c, width - c, *(vec *)(b->staged + lane * STRIDE + c));
@@ -158,7 +158,7 @@ INLINE void spread(Block *b, int values, const vec *weights, const float *heads,
     for (integer n = 0; n < b->count; n += KEYS) for (integer c = 0; c < width; c += MOST_LANES) {
         vec sums[KEYS][2];
         clear(sums, KEYS);
-        add_products(sums, KEYS, 2, b->used, (float *)(weights + 2 * n), MOST_LANES, 1, heads + c, STRIDE);
+        add_products(sums, KEYS, b->used, (float *)(weights + 2 * n), MOST_LANES, 1, heads + c, STRIDE);
         UNROLLED for (int key = 0; key < KEYS; key++) if (n + key < b->count)
             UNROLLED for (int v = 0; v < 2; v++) {
                 integer row = first_row + b->keys[n + key], at = c + v * LANES;
@@ -168,14 +168,14 @@ INLINE void spread(Block *b, int values, const vec *weights, const float *heads,
     }
 }
 
-INLINE void forward(Block *b, int vectors, integer number, vec *scores) {
+INLINE void forward(Block *b, integer number, vec *scores) {
     float heads[MOST_LANES * STRIDE], across[STRIDE * MOST_LANES] __attribute__((aligned(64)));
     vec inverse[2];
-    open_block(b, vectors * LANES, number);
-    stage_queries(b, vectors * LANES, b->of->queries, b->of->scale, heads, across);
-    score(b, vectors, 0, across, scores);
-    softmax(b, vectors, scores, inverse);
-    mix(b, vectors, 1, scores, inverse, b->of->mixed);
+    open_block(b, number);
+    stage_queries(b, b->of->queries, b->of->scale, heads, across);
+    score(b, 0, across, scores);
+    softmax(b, scores, inverse);
+    mix(b, 1, scores, inverse, b->of->mixed);
 }
 
 /* It computes the forward pass on its way. */
@@ -186,34 +186,33 @@ INLINE void backward(Block *b, integer number, vec *weights, vec *for_scores, in
     const Attention *p = b->of;
     vec inverse[2], mean[2] = {splat(0), splat(0)};
     const vec one[2] = {splat(1), splat(1)}, scale[2] = {splat(p->scale), splat(p->scale)};
-    open_block(b, MOST_LANES, number);
-    stage_queries(b, MOST_LANES, p->queries, p->scale, queries, across);
-    score(b, 2, 0, across, weights);
-    softmax(b, 2, weights, inverse);
-    stage_queries(b, MOST_LANES, p->gradient, 1, gradients, across);
-    score(b, 2, 1, across, for_scores);
+    open_block(b, number);
+    stage_queries(b, p->queries, p->scale, queries, across);
+    score(b, 0, across, weights);
+    softmax(b, weights, inverse);
+    stage_queries(b, p->gradient, 1, gradients, across);
+    score(b, 1, across, for_scores);
     for (integer n = 0; n < 2 * b->count; n += 2) UNROLLED for (int v = 0; v < 2; v++)
         mean[v] += (weights[n + v] *= inverse[v]) * for_scores[n + v];
     for (integer n = 0; n < 2 * b->count; n += 2) UNROLLED for (int v = 0; v < 2; v++)
         for_scores[n + v] = weights[n + v] * (for_scores[n + v] - mean[v]);
-    mix(b, 2, 1, weights, one, p->mixed);
-    mix(b, 2, 0, for_scores, scale, p->for_queries);
+    mix(b, 1, weights, one, p->mixed);
+    mix(b, 0, for_scores, scale, p->for_queries);
     spread(b, 1, weights, gradients, first_row);
     spread(b, 0, for_scores, queries, first_row);
 }
 
 /* A thread's scratch holds two matrices of `most_keys` × MOST_LANES, then the list of keys. */
-KERNEL(attend, Attention attention; integer vectors; integer most_keys; Matrix scratch;) {
+KERNEL(attend, Attention attention; integer most_keys; Matrix scratch;) {
     const Attention *p = &a->attention;
     const integer heads = p->pairs.columns / (2 * p->width);
-    const integer blocks = parts_of(p->queries.rows * p->queries.columns / p->width / heads, a->vectors * LANES);
+    const integer blocks = parts_of(p->queries.rows * p->queries.columns / p->width / heads, MOST_LANES);
     vec *scores = row_of(a->scratch, thread);
     Block b;
     b.of = p, b.keys = (int32_t *)(scores + 4 * a->most_keys);
     for (integer task; (task = NEXT_TASK(a)) < heads * blocks;) {
         b.head = task / blocks;
-        if (a->vectors == 1) forward(&b, 1, task % blocks, scores);
-        else forward(&b, 2, task % blocks, scores);
+        forward(&b, task % blocks, scores);
     }
 }
 

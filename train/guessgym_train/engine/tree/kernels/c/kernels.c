@@ -1,7 +1,8 @@
 /* All kernels as one library, which library.py loads. ../plain.py says what they compute. */
 #include "attention.c"
+#include "decoding.c" /* on the types of attention.c */
 #include "head.c"
 #include "matmul.c"
 #include "rows.c"
 
-const integer vector_lanes = LANES, interface_version = 1;
+const integer vector_lanes = LANES, interface_version = 2;

@@ -33,7 +33,7 @@ INLINE void stage(const Product *p, float *tile, integer first, integer count) {
         vec sums[TILE][2];
         clear(sums, TILE);
         for (integer line = 0; line < lines; line++)
-            add_products(sums, TILE, 2, LINE, tile + line * TILE * LINE, LINE, 1,
+            add_products(sums, TILE, LINE, tile + line * TILE * LINE, LINE, 1,
                          (float *)row_of(p->down, line * LINE) + rank, p->down.columns);
         UNROLLED for (int row = 0; row < TILE; row++) UNROLLED for (int v = 0; v < 2; v++) {
             integer k = rank + v * LANES;
@@ -58,7 +58,7 @@ INLINE void multiply_tile(const Product *p, int rows, const float *tile, integer
             }
         }
     for (integer rank = 0; rank < p->up.rows; rank += LINE, tile += TILE * LINE)
-        add_products(sums, rows, 2, LINE, tile, LINE, 1,
+        add_products(sums, rows, LINE, tile, LINE, 1,
                      (float *)row_of(p->up, rank) + panel * PANEL, p->up.columns);
     UNROLLED for (int row = 0; row < rows; row++)
         spilled[row][0] = sums[row][0], spilled[row][1] = sums[row][1];

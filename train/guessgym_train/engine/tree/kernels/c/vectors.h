@@ -4,12 +4,16 @@
 #include <stdint.h>
 #include <string.h>
 
+#define FOUR_FROM(n) n, n + 2, n + 4, n + 6
 #if defined(__AVX512F__)
 #define LANES 16
+#define EVERY_OTHER(n) FOUR_FROM(n), FOUR_FROM(n + 8), FOUR_FROM(n + 16), FOUR_FROM(n + 24)
 #elif defined(__AVX2__)
 #define LANES 8
+#define EVERY_OTHER(n) FOUR_FROM(n), FOUR_FROM(n + 8)
 #else
 #define LANES 4
+#define EVERY_OTHER(n) FOUR_FROM(n) /* lane of two vectors */
 #endif
 #if defined(__AVX512F__) || defined(__aarch64__)
 #define REGISTERS 32
@@ -58,6 +62,15 @@ INLINE float sum_of(vec v) {
     return v[0];
 }
 
+/* The sums of neighbouring lanes, those of `a` first. */
+INLINE vec pair_sums(vec a, vec b) {
+#ifdef __clang__
+    return __builtin_shufflevector(a, b, EVERY_OTHER(0)) + __builtin_shufflevector(a, b, EVERY_OTHER(1));
+#else
+    return __builtin_shuffle(a, b, (ivec){EVERY_OTHER(0)}) + __builtin_shuffle(a, b, (ivec){EVERY_OTHER(1)});
+#endif
+}
+
 /* The next `count` numbers of a row, at most a vector. The other lanes are 0. */
 INLINE vec load(Matrix m, integer row, integer column, integer count) {
     const char *at = m.data + row * m.stride + column * (m.bf16 ? 2 : 4);
@@ -95,11 +108,11 @@ INLINE vec exponential(vec x) {
 }
 
 /* sums[row] += Σ left[row, k] · right[k, :]. With constant counts, the sums stay in registers. */
-INLINE void add_products(vec sums[][2], int rows, int vectors, integer depth, const float *left,
+INLINE void add_products(vec sums[][2], int rows, integer depth, const float *left,
                          integer left_row, integer left_k, const float *right, integer right_k) {
     _Pragma("GCC unroll 2") for (integer k = 0; k < depth; k++, left += left_k, right += right_k)
         UNROLLED for (int row = 0; row < rows; row++)
-            UNROLLED for (int v = 0; v < vectors; v++)
+            UNROLLED for (int v = 0; v < 2; v++)
                 sums[row][v] += left[row * left_row] * ((const vec *)right)[v];
 }
 
