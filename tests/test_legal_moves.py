@@ -56,7 +56,7 @@ def credited(game, steps):
 def test_the_values_are_the_exact_ones_and_each_turn_gets_its_own_credit():
     memory, samples = credited(game_of(Crossroads()), 12)
     table = action_values.ActionValues(memory)
-    values = [table.of(state, tried, 0) for state, tried in memory["states"].items()]
+    values = [table.lower(state, tried) for state, tried in memory["states"].items()]
     values.sort(key=sorted)
     assert values[0] == pytest.approx({"go on": 2, "go": -2}, abs=0.15)
     assert values[1] == pytest.approx({"go": -1 + 0.9 * values[0]["go on"], "stay": 0}, abs=0.1)
@@ -72,8 +72,18 @@ def test_one_lucky_try_does_not_make_a_state_look_good():
     table.count(enumerate([tried("often", 2, float(n % 5 > 0)) for n in range(100)]))
     table.count([("once", tried("seldom", 3, 1.0))])
     table.settle()
-    values = table.of(1, ["often", "seldom"], 0)
+    values = table.lower(1, ["often", "seldom"])
     assert 0.9 * 0.8 > values["often"] > 0.65 > values["seldom"]
+
+
+def test_a_line_that_is_little_known_draws_exploration():
+    table = action_values.ActionValues({})
+    for first, second, replies in (("known", 2, 1), ("new", 3, 50)):
+        ends = (Move(second, (), f"end {n % replies}", n % 2, ENDED) for n in range(100))
+        table.count(enumerate([Move(1, (), first, 0.0, second), end] for end in ends))
+    table.settle()
+    lower, upper = table.lower(1, ["known", "new"]), table.upper(1, ["known", "new"])
+    assert upper["new"] - lower["new"] > 3 * (upper["known"] - lower["known"]) > 0
 
 
 def test_the_table_is_bounded(monkeypatch):

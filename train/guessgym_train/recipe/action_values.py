@@ -1,8 +1,9 @@
 """A table of action values, counted from sampled moves.
 
 Q(state, move) is the mean of reward + γ · the next state's value, over all that followed that move.
-Where chance decides, the best of many means is too high, since it is also the luckiest. So a
-state's value is that of its best move, less a margin for how seldom it was tried.
+Where chance decides, the best of many means is too high, since it is also the luckiest. So Q is
+kept twice. The lower bound, to learn from, takes a margin off each move for how seldom it was
+tried. The upper bound, to explore by, adds it, and so draws play to lines that are little known.
 """
 
 import math
@@ -14,12 +15,14 @@ from typing import Any
 from guessgym_train.recipe.rules import Move
 
 DISCOUNT = 0.9
-_CAUTION = 1.5  # standard errors
+# In deviations of one return. Caution fades faster, or it would add up along a line of play, and
+# the line that was found first would stay the best.
+_CAUTION, _OPTIMISM = 3, 1.5
 _MOST_STATES = 100_000
 _SWEEPS, _SETTLED = 30, 1e-4
 # An entry is a list, as checkpoints hold plain values. It has the count and the sum of rewards for
 # each state that followed.
-_COUNT, _Q, _VARIANCE, _SQUARED_REWARDS, _FOLLOWING = range(5)
+_COUNT, _LOW, _HIGH, _VARIANCE, _SQUARED_REWARDS, _FOLLOWING = range(6)
 
 
 class ActionValues:
@@ -27,14 +30,22 @@ class ActionValues:
         self._memory, self._counted, self._fresh = memory, set[int](), dict[int, None]()
         self._states: dict[int, dict[str, list[Any]]] = memory.setdefault("states", {})
         self._noise: float = memory.get("noise", 0.0)  # the usual deviation of one move's returns
+        self._values: dict[int, tuple[float, float]] = {}  # of states, until they are backed up
 
     def __contains__(self, state: int) -> bool:
         return state in self._states
 
-    def of(self, state: int, legal: Iterable[str], errors: float = -_CAUTION) -> dict[str, float]:
-        """Q of the moves that were tried, plus so many standard errors."""
-        tried, margin = self._states.get(state, {}), errors * self._noise
-        return {m: e[_Q] + margin / math.sqrt(e[_COUNT]) for m in legal if (e := tried.get(m))}
+    def lower(self, state: int, legal: Iterable[str]) -> dict[str, float]:
+        """Of the moves that were tried."""
+        tried, margin = self._states.get(state, {}), _CAUTION * self._noise
+        return {m: e[_LOW] - margin / (e[_COUNT] + 1) for m in legal if (e := tried.get(m))}
+
+    def upper(self, state: int, legal: Iterable[str]) -> dict[str, float]:
+        tried, margin = self._states.get(state, {}), _OPTIMISM * self._noise
+        return {m: e[_HIGH] + margin / e[_COUNT] ** 0.5 for m in legal if (e := tried.get(m))}
+
+    def standard_error(self, state: int, move: str) -> float:
+        return self._noise / math.sqrt(self._states[state][move][_COUNT])
 
     def count(self, episodes: Iterable[tuple[object, Sequence[Move]]]) -> None:
         """Each comes with its case. Replaying a case along the same moves is no new evidence."""
@@ -45,7 +56,7 @@ class ActionValues:
                 if (path := hash((path, move, reward, following))) not in self._counted:
                     self._counted.add(path)
                     tried = self._states[state] = self._states.pop(state, {})  # now the newest
-                    entry = tried.setdefault(move, [0, 0.0, 0.0, 0.0, {}])
+                    entry = tried.setdefault(move, [0, 0.0, 0.0, 0.0, 0.0, {}])
                     entry[_COUNT] += 1
                     entry[_SQUARED_REWARDS] += reward**2
                     count, rewards = entry[_FOLLOWING].get(following, (0, 0.0))
@@ -66,21 +77,27 @@ class ActionValues:
         for state in list(islice(self._states, max(len(self._states) - _MOST_STATES, 0))):
             del self._states[state]
 
+    def _discounted_values(self, state: int) -> tuple[float, float]:
+        moves = self._states.get(state, ())
+        low, high = self.lower(state, moves).values(), self.upper(state, moves).values()
+        return DISCOUNT * max(low, default=0), DISCOUNT * max(high, default=0)
+
     def _back_up(self, states: Iterable[int]) -> float:
-        """Returns the largest change of a Q."""
-        change, values = 0.0, dict[int, float]()
+        """Returns the largest change of a lower bound."""
+        change, values = 0.0, self._values
         for state in states:
             for entry in self._states[state].values():
-                total, squares = 0.0, entry[_SQUARED_REWARDS]
+                low, high, squares = 0.0, 0.0, entry[_SQUARED_REWARDS]
                 for following, (count, rewards) in entry[_FOLLOWING].items():
                     if following not in values:
-                        known = self.of(following, self._states.get(following, ()))
-                        values[following] = max(known.values(), default=0)
-                    later = DISCOUNT * values[following]
-                    total += rewards + count * later
-                    squares += (2 * rewards + count * later) * later
-                mean = total / entry[_COUNT]
-                change, entry[_Q] = max(change, abs(mean - entry[_Q])), mean
-                entry[_VARIANCE] = max(squares - mean * total, 0) / max(entry[_COUNT] - 1, 1)
+                        values[following] = self._discounted_values(following)
+                    least, most = values[following]
+                    low += rewards + count * least
+                    high += rewards + count * most
+                    squares += (2 * rewards + count * least) * least
+                mean = low / entry[_COUNT]
+                change = max(change, abs(mean - entry[_LOW]))
+                entry[_LOW], entry[_HIGH] = mean, high / entry[_COUNT]
+                entry[_VARIANCE] = max(squares - mean * low, 0) / max(entry[_COUNT] - 1, 1)
             values.pop(state, None)
         return change
