@@ -12,7 +12,8 @@ import transformers
 
 from guessgym import DataWarning, read_table
 from guessgym_train import Guesser
-from guessgym_train.predict.confidence import Calibration, calibration_error
+from guessgym_train.engine.plain import PlainEngine
+from guessgym_train.predict.confidence import Platt, calibration_error
 from guessgym_train.runs.folder import RunFolder
 from samples import BIN, EMBLEMS, beer_rows, free_port, write_jsonl
 
@@ -36,6 +37,20 @@ def test_the_guesser_agrees_with_the_run_and_with_exact_ranking(trained_run, sol
     assert exact["calibrated"] and 0 < exact["confidence"] < 1
 
 
+@pytest.mark.usefixtures("float32")
+def test_a_guess_is_the_same_alone_in_a_batch_and_off_the_tree(trained_run, solved):
+    guesser, texts = Guesser.load(trained_run), [*(r.text for r in solved), "old", "goat goat"]
+
+    def answers(batches):
+        guesses = [guess for batch in batches for guess in guesser._stream(batch)]
+        return np.array([[guess.confidence, *guess.probabilities] for guess in guesses])
+
+    together = answers([texts])
+    np.testing.assert_allclose(answers([[text] for text in texts]), together, atol=1e-3)
+    guesser._policy.engine = PlainEngine(guesser._policy.model, 256)
+    np.testing.assert_allclose(answers([texts]), together, atol=1e-3)
+
+
 def test_a_text_that_fits_no_label_gets_no_guess(trained_run, solved):
     guesser, texts = Guesser.load(trained_run), [solved[0].text, "Where is my tax refund?"]
     known, foreign = guesser.confidence(texts)
@@ -47,8 +62,8 @@ def test_calibration_mends_overconfidence():
     rng = np.random.default_rng(0)
     odds = rng.normal(1.5, 1.5, 4000)
     shares, right = 1 / (1 + np.exp(-3 * odds)), rng.random(4000) < 1 / (1 + np.exp(-odds))
-    fitted = Calibration.fit(shares[:400], right[:400], ["text"] * 400, ["text"])
-    mended = fitted.confidence(shares[400:], ["text"] * 3600)
+    fitted = Platt.fit(shares[:400], right[:400], np.ones(400))
+    mended = fitted.scaled(shares[400:])
     assert calibration_error(mended, right[400:]) < 0.04 < calibration_error(shares, right)
 
 

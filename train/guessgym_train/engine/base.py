@@ -112,6 +112,10 @@ class Engine(ABC):
     ) -> list[Tokens]:
         """A reply to each prompt, its stop token included; if given, one of its `allowed`."""
 
+    @abstractmethod
+    def states(self, sequences: Sequence[Tokens]) -> Iterator[Tensor]:
+        """For each in turn, the last hidden state of every token."""
+
     def reset(self, update_budget: int = 0) -> None:  # noqa: B027
         """With a budget in tokens, what is computed next is also kept for an update."""
 

@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
 from guessgym_train.engine.base import Engine, Logits, Pair, ReplySet, Sampling, Scoring, Tokens
+from guessgym_train.engine.safety import without_adapter
 
 
 class PlainEngine(Engine):
@@ -19,6 +20,13 @@ class PlainEngine(Engine):
         size = self._rows_at_once(prompts, 4)
         parts = (slice(start, start + size) for start in range(0, len(prompts), size))
         return [r for part in parts for r in self._generate(prompts[part], sampling, allowed[part])]
+
+    @torch.no_grad()
+    def states(self, sequences: Sequence[Tokens]) -> Iterator[Tensor]:
+        size, decoder = self._rows_at_once(sequences, 1), without_adapter(self.model).get_decoder()
+        for part in (sequences[start : start + size] for start in range(0, len(sequences), size)):
+            hidden = decoder(**self._inputs(part, "right"), use_cache=False).last_hidden_state
+            yield from (row[: len(tokens)] for row, tokens in zip(hidden, part, strict=True))
 
     def _generate(
         self, prompts: Sequence[Tokens], sampling: Sampling, allowed: Sequence[ReplySet]

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from dataclasses import fields
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,9 +13,11 @@ from guessgym.data.tables.rows import cell_text
 from guessgym.errors import InputError, first_few, warn
 from guessgym_train.engine.base import Tokens
 from guessgym_train.models.policy import Policy, check_fits
-from guessgym_train.predict.confidence import Array, Calibration
+from guessgym_train.predict.confidence import Array, Platt
 from guessgym_train.predict.local import load_policy
-from guessgym_train.predict.ranking import reply_probabilities
+from guessgym_train.predict.ranking import reply_probabilities, shared_start
+from guessgym_train.predict.scope import Scope
+from guessgym_train.predict.spelling import SpellingTest
 from guessgym_train.runs.card import Card
 from guessgym_train.runs.record import filled
 
@@ -47,8 +48,9 @@ class Guesser:
         self._sees = card.takes_photos
         self._replies = [policy.codec.reply(reply) for reply in card.candidates.values()]
         self._reply_tokens = max(map(len, self._replies))
-        stored, names = card.calibration, [field.name for field in fields(Calibration)]
-        self._calibration = Calibration(**{n: stored[n] for n in names}) if stored else None
+        self._calibration: tuple[Platt, Scope | SpellingTest] | None = None
+        if stored := card.calibration:
+            self._calibration = Platt(stored["slope"], stored["offset"]), _scope_test(stored)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], device: str | None = None) -> "Guesser":
@@ -101,14 +103,26 @@ class Guesser:
                 probabilities = reply_probabilities(
                     self._policy.engine, [prompts[text] for text in batch], self._replies
                 )
-                sure = probabilities.max(axis=1)
-                if self._calibration:
-                    sure = self._calibration.confidence(
-                        sure, ["" if self._sees else t for t in batch]
-                    )
+                sure = self._confidence(batch, probabilities)
                 for text, row, confidence in zip(batch, probabilities, sure.tolist(), strict=True):
                     guesses[text] = Guess(self.labels[row.argmax()], confidence, row)
             yield from map(guesses.__getitem__, window)
+
+    def _confidence(self, texts: list[str], probabilities: Array) -> Array:
+        sure: Array = probabilities.max(axis=1)
+        if not self._calibration:
+            return sure
+        platt, test = self._calibration
+        if isinstance(test, SpellingTest):
+            return platt.scaled(sure) * test.factors(["" if self._sees else t for t in texts])
+        guessed = probabilities.argmax(axis=1).tolist()
+        cosines = test.cosines(self._policy.engine, self._begun(texts), guessed)
+        return platt.scaled(sure) * test.factors(cosines)
+
+    def _begun(self, texts: Iterable[str]) -> list[Tokens]:
+        """Each text's prompt, and the reply up to where a label is chosen."""
+        start = shared_start(self._replies)
+        return [self._encode(self._text(text)) + start for text in texts]
 
     def _text(self, item: Any) -> str:
         if not isinstance(item, str):
@@ -126,6 +140,12 @@ class Guesser:
         prompt = self._policy.codec.prompt(filled(self._prompt, content))
         check_fits("The text", prompt, self._reply_tokens, self._policy.context, "a reply of")
         return prompt
+
+
+def _scope_test(stored: Mapping[str, Any]) -> Scope | SpellingTest:
+    if "scope" in stored:
+        return Scope(**stored["scope"])
+    return SpellingTest(stored["grams"], stored["least_familiar"])
 
 
 def labelled_card(name: str) -> Card:

@@ -47,6 +47,10 @@ def reply_probabilities(
     return np.array(found)
 
 
+def shared_start(replies: list[Tokens]) -> Tokens:
+    return replies[0][: _fork(replies)]
+
+
 def _due(branches: list[_Branch]) -> list[_Branch]:
     """A prefix is likelier than its replies, so once none is due, the best is a whole reply."""
     least = max(branch.logprob for branch in branches) + np.log(_NEGLIGIBLE)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,14 @@ import numpy as np
 from guessgym.game import Case, Game
 from guessgym.task import Example
 from guessgym_train.models.policy import Policy
-from guessgym_train.predict.confidence import Calibration, calibration_error, coverage
+from guessgym_train.predict.confidence import Platt, calibration_error, coverage
 from guessgym_train.predict.guesser import Guesser
+from guessgym_train.predict.scope import Scope
+from guessgym_train.recipe.schedule import Schedule, ScheduleSettings
 from guessgym_train.runs.card import CALIBRATION, Card
 from guessgym_train.runs.folder import RunFolder
 
-_TRAIN_TEXTS = 30_000  # more would leave few runs of characters unseen
+_ROWS_A_LABEL, _LEAST_ROWS_A_LABEL, _MOST_ROWS = 30, 4, 1000  # of train, that show its scope
 
 
 def calibrate(
@@ -29,22 +30,41 @@ def calibrate(
     """Writes the calibration into the run folder, and returns how well it holds on eval."""
     if not held_back or not (card := Card.of(folder.path)) or not card.prompt:
         return None
-
-    def words(example: Example) -> str:
-        return "" if card.takes_photos else example.text
-
-    def guessed(known: Card, examples: list[Example]) -> tuple[Any, list[bool]]:
-        guesses = list(Guesser(policy, known)._stream(example.text for example in examples))
-        right = [g.label == example.answer for g, example in zip(guesses, examples, strict=True)]
-        return np.array([guess.confidence for guess in guesses]), right
-
+    guesser = Guesser(policy, replace(card, calibration=None))
+    places = {label: place for place, label in enumerate(guesser.labels)}
+    typical = [row for row in _typical_rows(game, practice) if row.answer in places]
     rows = [game.example("train", position) for position in held_back]
-    train = (words(game.example("train", p)) for p in islice(practice, _TRAIN_TEXTS))
-    probabilities, right = guessed(replace(card, calibration=None), rows)
-    fitted = asdict(Calibration.fit(probabilities, right, list(map(words, rows)), train))
+    if not typical or not (rows := [row for row in rows if row.text.strip()]):
+        return None
+    probabilities, guessed, right = _guessed(guesser, rows)
+    answers = [places[row.answer] for row in typical]
+    scope = Scope.of(
+        policy.engine, guesser._begun(row.text for row in typical), answers, len(places)
+    )
+    cosines = scope.cosines(policy.engine, guesser._begun(row.text for row in rows), guessed)
+    scope = scope.fitted(cosines)
+    platt = Platt.fit(probabilities, right, scope.factors(cosines))
+    fitted = {"rows": len(rows), **asdict(platt), "scope": asdict(scope)}
     folder.write(CALIBRATION, fitted)
     if not held_out:
         return {"rows": len(rows), "error": None, "coverage": []}
     examples = [game.example("eval", case.position) for case in held_out]
-    checked = guessed(replace(card, calibration=fitted), examples)
-    return {"rows": len(rows), "error": calibration_error(*checked), "coverage": coverage(*checked)}
+    sure, _, right = _guessed(Guesser(policy, replace(card, calibration=fitted)), examples)
+    error = calibration_error(sure, right)
+    return {"rows": len(rows), "error": error, "coverage": coverage(sure, right)}
+
+
+def _typical_rows(game: Game, practice: Sequence[int]) -> list[Example]:
+    labels = len(game.candidates)
+    count = max(min(_ROWS_A_LABEL * labels, _MOST_ROWS), _LEAST_ROWS_A_LABEL * labels)
+    cases = Schedule(game, practice, ScheduleSettings(0, balance_batches=True)).take(count)
+    rows = (game.example("train", case.position) for case in dict.fromkeys(cases))
+    return [row for row in rows if row.text.strip()]
+
+
+def _guessed(guesser: Guesser, rows: list[Example]) -> tuple[Any, list[int], list[bool]]:
+    """The confidence of each guess, its place among the labels, and whether it is right."""
+    guesses = list(guesser._stream(row.text for row in rows))
+    right = [guess.label == row.answer for guess, row in zip(guesses, rows, strict=True)]
+    places = [int(guess.probabilities.argmax()) for guess in guesses]
+    return np.array([guess.confidence for guess in guesses]), places, right

@@ -71,6 +71,14 @@ class TreeEngine(Engine):
             )
         return replies
 
+    def states(self, sequences: Sequence[Tokens]) -> Iterator[Tensor]:
+        cache = self._kv_cache()
+        for run in within_budget(sequences, self.token_budget):
+            make_room(cache, self.token_budget)
+            paths = list(map(cache.tree.add, sequences[run]))
+            cache.compute()
+            yield from (cache.hidden[path.tolist()] for path in paths)
+
     def _kv_cache(self) -> KVCache:
         if self._cache is None:
             model, records = TreeModel(self.model), False
