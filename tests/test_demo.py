@@ -37,14 +37,19 @@ def demo(run, browser):
             page.goto(address)
             yield page
             assert (outside, page.title()) == ([], "guessgym")
+            process.terminate()
+            process.wait(60)
         finally:
             process.kill()
 
 
-def test_a_text_is_ranked_and_a_table_is_labelled(trained_run, browser, tmp_path):
+def test_a_text_is_ranked_and_a_table_is_labelled(trained_run, browser, tmp_path, monkeypatch):
     right = next(r for r in RunFolder(trained_run).read_stages()["grpo"] if r.guess == r.answer)
-    table = write_jsonl(tmp_path / "in.jsonl", [{"text": right.text}, {"text": MARKUP}])
+    table = write_jsonl(tmp_path / "in.jsonl", [{"text": t} for t in (right.text, MARKUP, "=A1")])
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
     with demo(trained_run, browser) as page:
+        page.set_viewport_size({"width": 390, "height": 800})
         page.get_by_label("Text", exact=True).fill(right.text)
         page.get_by_role("button", name="Guess").click()
         expect(page.get_by_test_id("label-output-value")).to_have_text(right.answer)
@@ -52,10 +57,14 @@ def test_a_text_is_ranked_and_a_table_is_labelled(trained_run, browser, tmp_path
         with page.expect_download() as download:
             page.locator("a[download='predictions.csv']").click()
         rows = read_table(download.value.path(), ["text", "guess"])
+        expect(page.get_by_label("Outcome")).to_have_value(re.compile("formula"))
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert list(scratch.rglob("in.jsonl"))
         about = page.get_by_role("textbox").first.input_value()
         assert about.startswith("beer, trained on CzechBeer-v0. Its labels: ")
         page.get_by_label("number input for Least confidence").fill("0.5")
         expect(page.locator("a[download='predictions.csv']")).to_have_count(0)
+    assert not list(scratch.rglob("in.jsonl"))
     assert (rows[0].text("guess"), rows[1].text("text")) == (right.answer, MARKUP)
 
 

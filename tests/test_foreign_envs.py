@@ -38,7 +38,7 @@ def guessgym(request, tmp_path, monkeypatch, cli):
     return run
 
 
-@pytest.mark.parametrize(("kind", "turns"), [("single", 1), ("multi", 2)])
+@pytest.mark.parametrize(("kind", "turns"), [("single", 1), ("long", 20)])
 def test_it_is_played_and_scored_by_its_own_rubric(guessgym, kind, turns, server, tmp_path):
     def every_fourth_number(request):
         number = int(request["messages"][1]["content"].split()[-1])
@@ -72,6 +72,12 @@ def test_it_trains(guessgym, tiny_model, tmp_path):
 def test_what_cannot_be_scored_stops_with_the_reason(guessgym, kind, message, server):
     result = guessgym("eval", kind, "-m", "m", "-b", server.url)
     assert result.returncode != 0 and message in result.stderr and not result.stdout
+
+
+@pytest.mark.parametrize("guessgym", ["new_style"], indirect=True)
+def test_several_attempts_are_refused(guessgym, server):
+    result = guessgym("eval", "attempts", "-m", "m", "-b", server.url, "-n", 1)
+    assert result.returncode == 2 and "several attempts" in result.stderr
 
 
 def test_a_judge_is_called_only_at_an_address_that_the_user_names(guessgym, server, monkeypatch):

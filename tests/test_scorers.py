@@ -3,6 +3,7 @@
 import pytest
 
 from guessgym import DataWarning, InputError
+from guessgym.adapters import reasoning
 from guessgym.loader import open_game
 from guessgym_train import train
 from guessgym_train.runs.folder import RunFolder
@@ -27,7 +28,7 @@ def test_countdown_takes_any_right_expression():
         assert task.score(example, f"(({example.answer}))").reward == 1
 
 
-def test_someone_elses_long_prompts_are_left_out_and_counted(quick, tmp_path, cli):
+def test_someone_elses_long_prompts_are_left_out_and_counted(quick, tmp_path, cli, tiny_model):
     arguments = '{"size": 40, "min_terms": 2, "max_terms": 90}'
     settings = {"env_id": "reasoning-gym/chain_sum", "max_completion_length": 4}
     with pytest.warns(DataWarning) as caught:
@@ -36,5 +37,17 @@ def test_someone_elses_long_prompts_are_left_out_and_counted(quick, tmp_path, cl
     scored = len(RunFolder(tmp_path / "run").read_stages()["grpo"])
     status, _, said = cli("eval", "-m", tmp_path / "run")
     assert 0 < scored < 8 and status == 0 and f"{8 - scored} episodes are left out" in said
+    all_long = '{"size": 9, "min_terms": 300, "max_terms": 300}'
     with pytest.raises(InputError, match="too long for the model"):
-        train(quick("all", **settings, env_args='{"size": 9, "min_terms": 300, "max_terms": 300}'))
+        train(quick("all", **settings, env_args=all_long))
+    status, _, said = cli("eval", settings["env_id"], "-a", all_long, "-m", tiny_model)
+    assert status == 2 and "Every prompt is too long" in said
+
+
+def test_a_slow_generator_draws_fewer_unless_a_size_is_given(monkeypatch):
+    monkeypatch.setattr(reasoning, "_DRAWING_SECONDS", -1)
+    with pytest.warns(DataWarning, match="only 50 problems"):
+        game = open_game("reasoning-gym/chain_sum", {})
+    assert game.size("train") + game.size("eval") == game.arguments["size"] == 50
+    assert open_game(game.name, game.arguments).data_hash() == game.data_hash()
+    assert open_game(game.name, {"size": 120}).size("train") > 90

@@ -40,7 +40,8 @@ def open_game(name: str, arguments: Arguments, eval_arguments: Arguments | None 
     elif kind == "verifiers" and rest:
         game = foreign_game(rest, for_split)
     elif kind == "reasoning-gym" and rest:
-        game = TaskGame(reasoning_task(rest, dict(arguments)))
+        game = TaskGame(task := reasoning_task(rest, dict(arguments)))
+        arguments = {"size": task.config.size, **arguments}  # so that a run reopens the same draw
     elif find_task(name):
         game = TaskGame(load_task(name, arguments))
     else:

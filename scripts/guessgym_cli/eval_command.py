@@ -83,6 +83,8 @@ def run(argv: Sequence[str]) -> int:
         report, rollouts = evaluate(
             game, cases, player, batch, args.rollouts_per_example, saved, others
         )
+        if game.foreign and report["unscored"] and not rollouts:
+            raise InputError("Every prompt is too long for the model, with --max-tokens added.")
         report = {"task": settings["task"], "model": args.model, **report}
         if saved:
             report["saved_to"] = str(saved.folder)

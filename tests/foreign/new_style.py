@@ -101,7 +101,8 @@ class SayEnvConfig(vf.EnvConfig):
 
 class SayEnv(vf.Env[SayEnvConfig]):
     async def run(self, task, agents):
-        async with agents.agent.interaction(task) as interaction:
-            await interaction.turn()
-            if task.data.kind == "multi":
-                await interaction.turn("Again.")
+        for _ in range(2 if task.data.kind == "attempts" else 1):
+            async with agents.agent.interaction(task) as interaction:
+                await interaction.turn()
+                for _ in range({"multi": 1, "long": 19}.get(task.data.kind, 0)):
+                    await interaction.turn("Again.")

@@ -7,7 +7,7 @@ from datasets import Dataset
 from openai import AsyncOpenAI
 
 
-class Twice(vf.MultiTurnEnv):
+class Again(vf.MultiTurnEnv):
     async def env_response(self, messages, state, **_):
         return [vf.UserMessage(content="Again.")]
 
@@ -42,4 +42,5 @@ def load_environment(kind="single", judge_url=""):
         return vf.ToolEnv(tools=[double], **parts | {"rubric": vf.Rubric(funcs=[doubled])})
     if kind == "boxed":
         parts["rubric"] = vf.Rubric(funcs=[together])
-    return Twice(max_turns=2, **parts) if kind == "multi" else vf.SingleTurnEnv(**parts)
+    turns = {"multi": 2, "long": 20}.get(kind)
+    return Again(max_turns=turns, **parts) if turns else vf.SingleTurnEnv(**parts)

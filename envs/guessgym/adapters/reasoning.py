@@ -3,7 +3,8 @@
 import ast
 import json
 import random
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
 from functools import partial
 from types import FunctionType, SimpleNamespace
@@ -12,12 +13,13 @@ from typing import Any
 from pydantic import Field
 
 from guessgym.data.splits import shuffled
-from guessgym.errors import InputError, unknown
+from guessgym.errors import InputError, unknown, warn
 from guessgym.replies import last_tag, split_reasoning
 from guessgym.task import Example, Task, TaskConfig
 
 _EVAL_EXAMPLES = 200
 _RANDOM_ANSWERS = 4
+_SMALLER_SIZES, _DRAWING_SECONDS = (50, 100, 200, 500, 1000), 20
 _SOLUTIONS = ("possible_answer", "example_correct_answer", "example_answer", "solution")
 
 
@@ -59,7 +61,7 @@ class ReasoningGym(Task[_Config]):
         except (AssertionError, TypeError, ValueError) as error:
             raise InputError(f"reasoning-gym/{config.generator}: {error}") from None
         # One draw without repeats is split, since the streams of two seeds overlap.
-        entries = {entry["question"]: entry for entry in self._generator}
+        entries = {entry["question"]: entry for entry in self._drawn()}
         examples = [
             Example(f"item-{n}", question, str(entry["answer"] or ""), data=entry)
             for n, (question, entry) in enumerate(shuffled(entries.items(), config.seed))
@@ -71,6 +73,20 @@ class ReasoningGym(Task[_Config]):
             longest = max(len(json.dumps(solution, default=str)) for solution in solutions)
             self.training_settings = {"max_completion_length": max(2 * longest, 64)}  # type: ignore[misc]
         return examples[cut:], examples[:cut]
+
+    def _drawn(self) -> Iterator[dict[str, Any]]:
+        """A slow generator stops early, unless a size was asked for."""
+        sizes = () if "size" in self.config.model_fields_set else _SMALLER_SIZES
+        started = time.monotonic()
+        for count, entry in enumerate(self._generator, 1):
+            yield entry
+            if count in sizes and time.monotonic() - started > _DRAWING_SECONDS:
+                warn(
+                    f"{self.config.generator} is slow to draw from, so only {count} problems are "
+                    'used. For more, or for the same split every time, give a "size".'
+                )
+                self.config = self.config.model_copy(update={"size": count})
+                return
 
     def judge(self, example: Example, reply: str) -> tuple[str, dict[str, float]]:
         visible = split_reasoning(reply)[0]

@@ -1,7 +1,7 @@
 """From what the user gave to a game, a codec and a policy. Checks come before the model."""
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -131,32 +131,37 @@ def rows_that_fit(
 ) -> list[int]:
     """Of `rows` in train. Too long a prompt is refused, unless a few of someone else's are."""
     shape = loading.load_config(settings.model_name_or_path, **_hub_options(vars(settings)))
-    skipped, checked = (
-        set[Case](),
-        _PROMPTS_CHECKED if game.has_examples and not game.shows_photos else 8,
-    )
-    for split in SPLITS:
-        size = game.size(split)
-        longest = heapq.nlargest(
-            size if game.foreign else checked,
-            range(size),
-            key=lambda position: len(game.example(split, position).text.encode(errors="replace")),
-        )
-        for count, position in enumerate(longest, 1):
-            [episode] = openings(game, [Case(split, position)])
-            name = episode.example.where or episode.example.id
-            prompt = codec.prompt(episode.messages, episode.tools)
-            try:
-                check_fits(name, prompt, reply, context_of(shape), "--max_completion_length")
-            except InputError:
-                if not game.foreign or count > size / 2:
-                    raise
-                skipped.add(episode.case)
-            if count >= len(skipped) + checked:
-                break
+    context = context_of(shape)
+    skipped = {case for split in SPLITS for case in _too_long(game, split, codec, reply, context)}
     if skipped:
         warn(f"{len(skipped)} prompts are too long for the model, and are left out.")
     return [row for row in rows if Case("train", row) not in skipped]
+
+
+def _too_long(
+    game: Game, split: str, codec: ChatCodec, reply: int, context: int | None
+) -> Iterator[Case]:
+    """Texts are tried from the longest down, until several have fitted."""
+    size, fitted = game.size(split), 0
+    enough = _PROMPTS_CHECKED if game.has_examples and not game.shows_photos else 8
+    longest = heapq.nlargest(
+        size if game.foreign else enough,
+        range(size),
+        key=lambda position: len(game.example(split, position).text.encode(errors="replace")),
+    )
+    for count, position in enumerate(longest, 1):
+        [episode] = openings(game, [Case(split, position)])
+        name = episode.example.where or episode.example.id
+        prompt = codec.prompt(episode.messages, episode.tools)
+        try:
+            check_fits(name, prompt, reply, context, "--max_completion_length")
+        except InputError:
+            if not game.foreign or count > size / 2:
+                raise
+            yield episode.case
+        else:
+            if (fitted := fitted + 1) == enough:
+                return
 
 
 def _hub_options(values: Mapping[str, Any]) -> dict[str, Any]:
