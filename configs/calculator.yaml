@@ -7,7 +7,7 @@ demo_steps: 14  # with more, it would hardly ever try another calculation
 objective: rehearsal  # or it gives up division and problems of two steps
 generation_kwargs: {temperature: 1.6, min_p: 0.06}  # explores, but only where the model is unsure
 learning_rate: 2.0e-3
-max_steps: 270
+max_steps: 190
 prompts_per_step: 14
 num_generations: 16
 distractors: 0.3  # so that it learns to leave out numbers that it does not need

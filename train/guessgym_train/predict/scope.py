@@ -22,7 +22,7 @@ from guessgym_train.predict.confidence import Array
 
 _UNUSUAL = 0.1  # the quantile of real texts whose distance from their median is the spread
 _LEAST_SPREAD = 0.05
-_EDGE, _WIDTH = 2, 0.25  # in spreads: where confidence is halved, and how fast it falls there
+_EDGE, _WIDTH = 1.75, 0.25  # in spreads: where confidence is halved, and how fast it falls there
 _BATCH = 64
 
 

@@ -28,6 +28,7 @@ class ScheduleSettings:
     shuffle_dataset: bool = True
     curriculum: bool = False
     word_dropout: float = 0.0
+    shuffle_sentences: bool = False
     distractors: float = 0.0
     undistracted: int = 0  # the first cases, since the task itself must be learned first
 
@@ -88,28 +89,29 @@ class Schedule:
         self._drawn, self._spreads = drawn, spreads
 
     def _cases(self) -> Iterator[Case]:
-        chances, dropout = self.chances(), self._settings.word_dropout
+        chances = self.chances()
         for position in self._order:
             self._drawn += 1
-            rng, case = (
-                random.Random(f"{self._settings.seed}/{self._drawn}"),
-                Case("train", position),
-            )
-            if chances and rng.random() >= chances.get(openings(self._game, [case])[0].level, 1):
-                continue
-            distractors = self._settings.distractors * (self._drawn > self._settings.undistracted)
-            if distractors and rng.random() < distractors:
-                text, other = (
-                    self._game.example("train", p).text
-                    for p in (position, rng.choice(self.positions))
-                )
-                case = case._replace(text=_with_a_needless_sentence(text, other, rng))
-            if dropout and (
-                words := (case.text or self._game.example("train", position).text).split()
-            ):
-                kept = [word for word in words if rng.random() >= dropout]
-                case = case._replace(text=" ".join(kept or words))
-            yield case
+            rng = random.Random(f"{self._settings.seed}/{self._drawn}")
+            case = Case("train", position)
+            if not chances or rng.random() < chances.get(openings(self._game, [case])[0].level, 1):
+                yield case._replace(text=self._varied_text(position, rng))
+
+    def _varied_text(self, position: int, rng: random.Random) -> str | None:
+        settings = self._settings
+        distractors = settings.distractors * (self._drawn > settings.undistracted)
+        if not (distractors or settings.shuffle_sentences or settings.word_dropout):
+            return None
+        text = own = self._game.example("train", position).text
+        if distractors and rng.random() < distractors:
+            other = self._game.example("train", rng.choice(self.positions)).text
+            text = _with_a_needless_sentence(text, other, rng)
+        if settings.shuffle_sentences:
+            sentences = _SENTENCE_END.split(text)
+            text = " ".join(rng.sample(sentences, len(sentences)))
+        if settings.word_dropout and (words := text.split()):
+            text = " ".join([w for w in words if rng.random() >= settings.word_dropout] or words)
+        return None if text == own else text
 
 
 def _with_a_needless_sentence(text: str, other: str, rng: random.Random) -> str:
