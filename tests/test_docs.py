@@ -37,7 +37,7 @@ def test_python_snippets_run(page, printed):
 
 
 def test_the_one_file_game_can_be_won(tmp_path, cli, server):
-    (tmp_path / "my_game.py").write_text(blocks("docs/own-task.md", "python")[0])
+    (tmp_path / "my_game.py").write_text(blocks("docs/games.md", "python")[1])
 
     def remember(request):
         first, last = (request["messages"][n]["content"].lower() for n in (0, -1))
@@ -52,8 +52,15 @@ def test_the_one_file_game_can_be_won(tmp_path, cli, server):
     assert report["baselines"]["chance"]["success"]["mean"] == pytest.approx(0.5, abs=0.15)
 
 
+def test_the_game_with_legal_moves_trains(quick, tmp_path):
+    (tmp_path / "sticks.py").write_text(blocks("docs/games.md", "python")[0])
+    summary = train(quick(env_id=f"{tmp_path}/sticks.py:Sticks", env_args=None))
+    assert summary["config"]["objective"] == "credit"
+    assert summary["stages"]["grpo"]["illegal_reply"] == 0
+
+
 def test_a_task_of_another_package_registers_audits_and_trains(tmp_path, tiny_model):
-    (tmp_path / "sums.py").write_text("\n".join(blocks("docs/own-task.md", "python")[1:]))
+    (tmp_path / "sums.py").write_text("\n".join(blocks("docs/own-task.md", "python")))
     project = tomllib.loads(blocks("docs/own-task.md", "toml")[0])["project"]
     [(group, entries)] = project["entry-points"].items()
     metadata = tmp_path / "sums-1.dist-info"  # what pip would write
@@ -89,8 +96,12 @@ def test_a_task_of_another_package_registers_audits_and_trains(tmp_path, tiny_mo
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
-    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
 def test_a_new_rule_is_one_file(quick, tmp_path, monkeypatch):

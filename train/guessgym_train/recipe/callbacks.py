@@ -17,6 +17,7 @@ from guessgym_train.runs.checkpoints import complete_checkpoint
 
 _TITLES = {"warmup": "Format warm-up", "demos": "Demos", "supervised": "Supervised", "grpo": "GRPO"}
 _LINE_EVERY_STEPS, _LINE_EVERY_SECONDS = 20, 30  # in a log, which shows no bar
+_FIRST_LINE_SECONDS = 5  # so that it soon tells how long the stage will take
 _FEWEST_STEPS_BETWEEN_EVALS = 10  # when given as a share of the run
 _LOGGED = ("loss", "grad_norm", "learning_rate", "entropy", "kl")
 
@@ -29,7 +30,7 @@ class Progress(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         state.compute_steps(args, state.max_steps)  # a checkpoint's intervals would win over flags
-        title, self._said = _TITLES[self._stage], time.monotonic()
+        title, self._line_due = _TITLES[self._stage], time.monotonic() + _FIRST_LINE_SECONDS
         self._task = self.bar.add_task(title, total=state.max_steps, completed=state.global_step)
 
     def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
@@ -42,9 +43,10 @@ class Progress(TrainerCallback):
             shown = ("reward", self._recorder.game.success_metric)
             status += "".join(f", {name} {scores[name]:.2f}" for name in shown)
         self.bar.update(self._task, completed=step, description=status)
-        due = step % _LINE_EVERY_STEPS == 0 or now - self._said > _LINE_EVERY_SECONDS
+        due = step % _LINE_EVERY_STEPS == 0 or now > self._line_due
         if due and self._recorder.is_main and not err.is_terminal:
-            left, self._said = (state.max_steps - step) * fmean(self._seconds[-20:]), now
+            left = (state.max_steps - step) * fmean(self._seconds[-20:])
+            self._line_due = now + _LINE_EVERY_SECONDS
             note(f"step {step}/{state.max_steps}: {status}, {left:.0f} s left")
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
