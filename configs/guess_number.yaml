@@ -1,2 +1,3 @@
 env_id: guessgym_examples.guess_number:GuessNumber
 eval_steps: 0
+max_steps: 180

@@ -1,2 +1,3 @@
 env_id: guessgym_examples.tic_tac_toe:TicTacToe
 eval_steps: 0
+max_steps: 180

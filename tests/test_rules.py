@@ -8,7 +8,7 @@ import pytest
 from guessgym_train.recipe.rules import RuleSettings, Trajectory, find_rule
 
 
-def weights(rule, *groups, scale="none", negative=True, logprobs=()):
+def weights(rule, *groups, scale="none", negative=True, logprobs=(), annealing=0):
     """An episode is a reward, or a reward and a success. Its reply is its place in the group."""
     episodes = [
         [

@@ -40,7 +40,7 @@ def _setting(
 # Over the table's second column, for an env that lists its legal replies.
 WITH_LEGAL_REPLIES = {
     "objective": "credit",
-    "max_steps": 180,
+    "max_steps": 130,
     "num_generations": 4,
     "learning_rate": 2e-3,
     "format_warmup_steps": 6,
