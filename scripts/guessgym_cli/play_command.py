@@ -26,7 +26,11 @@ def run(argv: Sequence[str]) -> None:
         raise InputError(f"The {args.split} split has no examples.")
     rounds, played = min(args.num_examples, size), []
     for number, position in enumerate(random.Random(args.seed).sample(range(size), rounds), 1):
-        person = replying(partial(_ask, game, f"Question {number} of {rounds}"))
+        person = replying(
+            partial(
+                _ask, game, f"{'Question' if game.has_examples else 'Episode'} {number} of {rounds}"
+            )
+        )
         [episode] = play(game, [Case(args.split, position)], person)
         if not episode.ended:
             break
@@ -48,7 +52,7 @@ def _ask(game: Game, title: str, episode: Episode) -> str | Reply | None:
     own = [n for n, message in enumerate(episode.messages) if message["role"] == "assistant"]
     shown = episode.messages[own[-1] + 1 :] if episode.turns and own else episode.messages
     if not episode.turns:
-        say(f"\n{title} (level: {episode.level})")
+        say(f"\n{title}" + f" (level: {episode.level})" * (episode.level != "all"))
         for function in (tool["function"] for tool in episode.tools):
             names = ", ".join(function["parameters"].get("properties", ()))
             say(f"You can call {function['name']}({names}): {function['description']}")
