@@ -8,7 +8,7 @@ import pytest
 from guessgym_train.recipe.rules import RuleSettings, Trajectory, find_rule
 
 
-def weights(rule, *groups, scale="none", negative=True, logprobs=(), annealing=0):
+def weights(rule, *groups, scale="none", negative=True, logprobs=()):
     """An episode is a reward, or a reward and a success. Its reply is its place in the group."""
     episodes = [
         [
@@ -17,8 +17,8 @@ def weights(rule, *groups, scale="none", negative=True, logprobs=(), annealing=0
         ]
         for number, group in enumerate(groups)
     ]
-    settings = RuleSettings(rule, scale, negative, "sum_then_normalize", annealing)
-    step = SimpleNamespace(settings=settings, progress=0.5)
+    settings = RuleSettings(rule, scale, negative, "sum_then_normalize", 0)
+    step = SimpleNamespace(settings=settings, progress=0)
     step.logprobs = lambda asked: list(logprobs or [0.0] * len(asked))
     return [sample.weight for [sample] in find_rule(rule).samples(episodes, step)]
 
@@ -37,12 +37,6 @@ def test_scaling_by_success_favours_a_rare_one():
 @pytest.mark.parametrize("other", [[-1, -10], [0, 0], [(0, True), -5]])
 def test_likelihood_weighs_each_group_on_its_own(other):
     assert weights("likelihood", [1, -0.1], other)[:2] == [2, 0]
-
-
-@pytest.mark.parametrize(("annealing", "odds"), [(0, 1), (1, 2), (0.5, 4)])
-def test_annealing_comes_to_favour_the_larger_gain(annealing, odds):
-    expected = [2 * 2 * odds / (odds + 1), 2 * 1 / (odds + 1)]
-    assert weights("likelihood", [2, 1], annealing=annealing) == pytest.approx(expected)
 
 
 def test_likelihood_imitates_no_wrong_reply_and_avoids_no_right_one():

@@ -35,8 +35,7 @@ class CzechBeerHints(BeerTask[CzechBeerHintsConfig]):
     gymnasium_defaults: ClassVar[Mapping[str, Any]] = {"format_reward_weight": 0.05}
     training_settings: ClassVar[Mapping[str, Any]] = {
         **BeerTask.training_settings,
-        "max_steps": 220,
-        "shuffle_sentences": True,  # so that any clue is met as the first
+        "max_steps": 160,
         "prompts_per_step": 10,
         "num_generations": 24,
         "annealing": 0.75,  # hints pay only once it can use them, and by then it would never ask

@@ -25,12 +25,9 @@ def run(argv: Sequence[str]) -> None:
     if not (size := game.size(args.split)):
         raise InputError(f"The {args.split} split has no examples.")
     rounds, played = min(args.num_examples, size), []
+    noun = "Question" if game.has_examples else "Episode"
     for number, position in enumerate(random.Random(args.seed).sample(range(size), rounds), 1):
-        person = replying(
-            partial(
-                _ask, game, f"{'Question' if game.has_examples else 'Episode'} {number} of {rounds}"
-            )
-        )
+        person = replying(partial(_ask, game, f"{noun} {number} of {rounds}"))
         [episode] = play(game, [Case(args.split, position)], person)
         if not episode.ended:
             break

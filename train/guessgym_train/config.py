@@ -102,7 +102,6 @@ class TrainConfig(GRPOConfig):
     balance_batches: bool = _setting(True, "Take prompts from each label in turn.", plain=False)
     curriculum: bool = _setting(False, "Draw more prompts from the levels that are being learned.")
     word_dropout: float = _setting(0.0, "Share of a train text's words to leave out.", least=0)
-    shuffle_sentences: bool = _setting(False, "Show a train text's sentences in any order.")
     distractors: float = _setting(
         0.0, "Share of train texts that get a sentence of another.", least=0
     )

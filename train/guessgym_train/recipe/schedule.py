@@ -28,7 +28,6 @@ class ScheduleSettings:
     shuffle_dataset: bool = True
     curriculum: bool = False
     word_dropout: float = 0.0
-    shuffle_sentences: bool = False
     distractors: float = 0.0
     undistracted: int = 0  # the first cases, since the task itself must be learned first
 
@@ -100,15 +99,12 @@ class Schedule:
     def _varied_text(self, position: int, rng: random.Random) -> str | None:
         settings = self._settings
         distractors = settings.distractors * (self._drawn > settings.undistracted)
-        if not (distractors or settings.shuffle_sentences or settings.word_dropout):
+        if not (distractors or settings.word_dropout):
             return None
         text = own = self._game.example("train", position).text
         if distractors and rng.random() < distractors:
             other = self._game.example("train", rng.choice(self.positions)).text
             text = _with_a_needless_sentence(text, other, rng)
-        if settings.shuffle_sentences:
-            sentences = _SENTENCE_END.split(text)
-            text = " ".join(rng.sample(sentences, len(sentences)))
         if settings.word_dropout and (words := text.split()):
             text = " ".join([w for w in words if rng.random() >= settings.word_dropout] or words)
         return None if text == own else text

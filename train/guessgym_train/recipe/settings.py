@@ -174,7 +174,7 @@ def _check_game(values: Mapping[str, Any], game: Game) -> None:
         raise InputError("--supervised_steps needs labels, and this environment has none.")
     if values["calibration_size"] and not (game.candidates and game.labelled):
         raise InputError("--calibration_size needs a task with a set of labels.")
-    for name in ("word_dropout", "shuffle_sentences", "distractors"):
+    for name in ("word_dropout", "distractors"):
         if values[name] and (not game.has_examples or game.shows_photos):
             raise InputError(f"--{name} needs a Task or a --dataset, with texts to vary.")
 

@@ -82,7 +82,6 @@ class RunFolder:
             del run["task_arguments"]["eval_size"]  # it was taken for the default: at most half
         if run["format_version"] < 3:
             run["ignores_legal_replies"], run["settings"]["history"] = True, "all"
-            run["settings"]["shuffle_sentences"] = False
             if run["env_id"].startswith("reasoning-gym/"):
                 run["task_arguments"].setdefault("size", 2000)  # however slow the generator
         return run

@@ -1,12 +1,10 @@
 """weight = n · gain(y) · π(y)ᵃ / Σ π(y')ᵃ, over the distinct right episodes of a group of n.
 
 With one right episode, that is the gradient of gain · log π(right). π is over the whole
-vocabulary, so nothing outside the candidates can grow unchecked. The power a is 1. With annealing
-it grows from 0, and π counts times gain², lest a sure small gain beat a likely large one.
+vocabulary, so nothing outside the candidates can grow unchecked. The power a anneals from 0 to 1.
 It assumes that success marks what is worth imitating, and so a group with none teaches nothing.
 """
 
-import math
 from collections.abc import Sequence
 
 from scipy.special import softmax
@@ -15,7 +13,6 @@ from guessgym_train.engine.base import Sample
 from guessgym_train.recipe.rules import Group, Step
 
 _NEGLIGIBLE = 0.01  # of a group's weight; such an episode is not worth its arithmetic
-_BOLDNESS = 2  # with it, a guess is made about when its expected reward passes that of waiting
 
 
 def samples(groups: Sequence[Group], step: Step) -> list[list[Sample]]:
@@ -25,16 +22,12 @@ def samples(groups: Sequence[Group], step: Step) -> list[list[Sample]]:
     logprobs, result = dict(zip(rivals, step.logprobs(rivals), strict=True)), []
     for group, right in zip(groups, rights, strict=True):
         weights = [0.0] * len(group)
+        shares = softmax([power * logprobs.get(group[n], 0.0) for n in right]) if right else ()
         # A reward shifted below 0 must not turn a right reply into one to avoid.
         floor = min(e.reward for e in group) * any(group[n].reward <= 0 for n in right)
-        gains = [group[n].reward - floor for n in right]
-        scores = [logprobs.get(group[n], 0.0) for n in right]
-        if annealing and all(gains):
-            scores = [s + _BOLDNESS * math.log(g) for s, g in zip(scores, gains, strict=True)]
-        shares = softmax([power * score for score in scores]) if right else ()
-        for n, gain, share in zip(right, gains, shares, strict=True):
+        for n, share in zip(right, shares, strict=True):
             if share >= _NEGLIGIBLE:
-                weights[n] = len(group) * gain * float(share)
+                weights[n] = len(group) * (group[n].reward - floor) * float(share)
         result += [episode.weighted(w) for episode, w in zip(group, weights, strict=True)]
     return result
 
