@@ -42,10 +42,10 @@ def samples(groups: Sequence[Group], step: Step) -> list[list[Sample]]:
     lessons = []  # each with its row, prompt, weight and good moves
     for row, episode in enumerate(played):
         for (prompt, _), (state, legal, *_) in zip(episode.turns, episode.moves, strict=False):
-            spread, good = _good_moves(table, state, legal)
-            if good and (count := visits.pop(state, 0)):
-                replies = {step.reply(move): log_w for move, log_w in good.items()}
-                lessons.append((row, prompt, math.sqrt(count * spread), replies))
+            spread, moves = _good_moves(table, state, legal)
+            if moves and (count := visits.pop(state, 0)):
+                good = {step.reply(move): log_w for move, log_w in moves.items()}
+                lessons.append((row, prompt, math.sqrt(count * spread), good))
     table.forget_oldest()
     rivals = [(prompt, reply) for _, prompt, _, good in lessons if len(good) > 1 for reply in good]
     logprobs = dict(zip(rivals, step.score(rivals), strict=True))
