@@ -1,11 +1,15 @@
 """reasoning-gym: scorers that would run a reply as Python, and prompts that do not fit."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from guessgym import DataWarning, InputError
 from guessgym.adapters import reasoning
 from guessgym.loader import open_game
 from guessgym_train import train
+from guessgym_train.recipe.rules import Trajectory, advantage
+from guessgym_train.recipe.settings import resolve
 from guessgym_train.runs.folder import RunFolder
 
 RUNNING = """countdown puzzle24 n_queens spiral_matrix binary_matrix string_insertion
@@ -51,3 +55,17 @@ def test_a_slow_generator_draws_fewer_unless_a_size_is_given(monkeypatch):
     assert game.size("train") + game.size("eval") == game.arguments["size"] == 50
     assert open_game(game.name, game.arguments).data_hash() == game.data_hash()
     assert open_game(game.name, {"size": 120}).size("train") > 90
+
+
+def test_repeating_the_question_teaches_far_less_than_a_right_answer(quick):
+    game = open_game("reasoning-gym/chain_sum", {"size": 40})
+    rule = resolve(quick(env_id=game.name, env_args=None), game)[0].collector.rule
+    example = game.example("train", 0)
+
+    def group(first):
+        rewards = [game.task.score(example, reply).reward for reply in (first, "no")]
+        return [Trajectory((((1,), (2,)),), reward) for reward in rewards]
+
+    groups = [group(f"{example.text} {example.answer}"), group(example.answer)]
+    [echo], _, [right], _ = advantage.samples(groups, SimpleNamespace(settings=rule))
+    assert 0 < echo.weight < right.weight / 5

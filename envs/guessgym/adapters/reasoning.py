@@ -4,11 +4,11 @@ import ast
 import json
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from functools import partial
 from types import FunctionType, SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -41,6 +41,9 @@ class ReasoningGym(Task[_Config]):
     success_metric = "success"
     instructions = "Reply with only the answer."
     learns_from_labels = False
+    # Most scorers pay a little for a reply that holds the answer. Scaled by its group's deviation,
+    # that counts as much as a right answer, and the policy learns to repeat the question.
+    training_settings: ClassVar[Mapping[str, Any]] = {"scale_rewards": "none"}
 
     def load(self) -> tuple[list[Example], list[Example]]:
         from reasoning_gym.factory import DATASETS, create_dataset
@@ -71,7 +74,8 @@ class ReasoningGym(Task[_Config]):
         if not self._answered:  # any of many solutions counts; a token has at least a character
             solutions = (e.data["metadata"].get(name) for e in examples for name in _SOLUTIONS)
             longest = max(len(json.dumps(solution, default=str)) for solution in solutions)
-            self.training_settings = {"max_completion_length": max(2 * longest, 64)}  # type: ignore[misc]
+            limit = {"max_completion_length": max(2 * longest, 64)}
+            self.training_settings = {**self.training_settings, **limit}  # type: ignore[misc]
         return examples[cut:], examples[:cut]
 
     def _drawn(self) -> Iterator[dict[str, Any]]:
