@@ -57,6 +57,13 @@ def test_it_is_played_and_scored_by_its_own_rubric(guessgym, kind, turns, server
         assert roles == ["system", *["user", "assistant"] * turns]
 
 
+def test_episodes_that_are_given_up_leave_nothing_waiting(tmp_path):
+    environment = {**os.environ, "PYTHONPATH": str(FOREIGN), "HOME": str(tmp_path)}
+    line = [BIN / "guessgym", "audit", "verifiers/new_style"]
+    result = subprocess.run(line, env=environment, capture_output=True, text=True, timeout=200)
+    assert result.stdout and "Task" not in result.stderr
+
+
 def test_it_trains(guessgym, tiny_model, tmp_path):
     flags = ["--max_steps", 2, "--prompts_per_step", 2, "--max_completion_length", 3]
     flags += ["--model_name_or_path", tiny_model, "--report_to", "none", "--output_dir", "run"]

@@ -86,7 +86,7 @@ class _BridgedEnv(gymnasium.Env[str, Any]):
             calls.put((messages, tools, reply := Future[Message]()))
             return await asyncio.wrap_future(reply)
 
-        self._episode = in_background(options["problem"].run(ask))
+        self._episode, self._reply = in_background(options["problem"].run(ask)), Future()
         self._episode.add_done_callback(lambda _: calls.put(None))
         observation, _, ended, _, info = self._next(self._episode)
         if ended:
@@ -102,6 +102,7 @@ class _BridgedEnv(gymnasium.Env[str, Any]):
     def close(self) -> None:
         if self._episode is not None:
             self._episode.cancel()
+            self._reply.cancel()  # a server's handler may wait for it, outside the episode
 
     def _next(self, episode: Future[Outcome]) -> tuple[str, float, bool, bool, dict[str, Any]]:
         if (call := self._calls.get()) is None:
