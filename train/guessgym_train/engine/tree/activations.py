@@ -10,8 +10,9 @@ from guessgym_train.engine.tree.buffers import NodeBuffers
 from guessgym_train.engine.tree.llama import MIDDLE, OUTPUT
 
 # In token budgets for each of the model's layers. The wide parts, the heads and the gate's input,
-# take a quarter of the memory that autograd would, and the other two a third of that.
-_WIDE_BUDGETS, _NARROW_BUDGETS = 0.6, 8
+# take a quarter of the memory that autograd would. They get the room that the other two leave.
+_WIDE_BUDGETS, _NARROW_BUDGETS = 0.75, 8
+_NARROW_SHARE = 0.3  # of the wide parts' size
 
 
 class ActivationCache:
@@ -43,7 +44,8 @@ class ActivationCache:
     ) -> list[Tensor | None]:
         """Where to write each of `PARTS`, by its width and type, for the last of `total` nodes."""
         kept, self._total = self.kept.setdefault(layer, []), total
-        roomy = (list(self.kept).index(layer) + 1) * max(total, self._expected) <= self._wide_rows
+        wide_layers = list(self.kept).index(layer) + 1 + _NARROW_SHARE * len(self.kept)
+        roomy = wide_layers * max(total, self._expected) <= self._wide_rows
         kept[:] = [None] * len(likes)
         for part, like in enumerate(likes):
             if like and (roomy or part in (MIDDLE, OUTPUT)):
