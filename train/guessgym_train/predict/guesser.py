@@ -100,15 +100,14 @@ class Guesser:
                     guesses[text] = Guess(None, 0.0, flat, str(error))
             readable = iter(prompts)
             while batch := list(islice(readable, _BATCH)):
-                probabilities = reply_probabilities(
-                    self._policy.engine, [prompts[text] for text in batch], self._replies
-                )
-                sure = self._confidence(batch, probabilities)
+                encoded = [prompts[text] for text in batch]
+                probabilities = reply_probabilities(self._policy.engine, encoded, self._replies)
+                sure = self._confidence(batch, encoded, probabilities)
                 for text, row, confidence in zip(batch, probabilities, sure.tolist(), strict=True):
                     guesses[text] = Guess(self.labels[row.argmax()], confidence, row)
             yield from map(guesses.__getitem__, window)
 
-    def _confidence(self, texts: list[str], probabilities: Array) -> Array:
+    def _confidence(self, texts: list[str], prompts: list[Tokens], probabilities: Array) -> Array:
         sure: Array = probabilities.max(axis=1)
         if not self._calibration:
             return sure
@@ -116,13 +115,13 @@ class Guesser:
         if isinstance(test, SpellingTest):
             return platt.scaled(sure) * test.factors(["" if self._sees else t for t in texts])
         guessed = probabilities.argmax(axis=1).tolist()
-        cosines = test.cosines(self._policy.engine, self._begun(texts), guessed)
+        cosines = test.cosines(self._policy.engine, self._begun(prompts), guessed)
         return platt.scaled(sure) * test.factors(cosines)
 
-    def _begun(self, texts: Iterable[str]) -> list[Tokens]:
-        """Each text's prompt, and the reply up to where a label is chosen."""
+    def _begun(self, prompts: Iterable[Tokens]) -> list[Tokens]:
+        """Each with the reply up to where a label is chosen."""
         start = shared_start(self._replies)
-        return [self._encode(self._text(text)) + start for text in texts]
+        return [prompt + start for prompt in prompts]
 
     def _text(self, item: Any) -> str:
         if not isinstance(item, str):

@@ -8,6 +8,7 @@ import numpy as np
 
 from guessgym.game import Case, Game
 from guessgym.task import Example
+from guessgym_train.engine.base import Tokens
 from guessgym_train.models.policy import Policy
 from guessgym_train.predict.confidence import Platt, calibration_error, coverage
 from guessgym_train.predict.guesser import Guesser
@@ -38,10 +39,8 @@ def calibrate(
         return None
     probabilities, guessed, right = _guessed(guesser, rows)
     answers = [places[row.answer] for row in typical]
-    scope = Scope.of(
-        policy.engine, guesser._begun(row.text for row in typical), answers, len(places)
-    )
-    cosines = scope.cosines(policy.engine, guesser._begun(row.text for row in rows), guessed)
+    scope = Scope.of(policy.engine, _begun(guesser, typical), answers, len(places))
+    cosines = scope.cosines(policy.engine, _begun(guesser, rows), guessed)
     scope = scope.fitted(cosines)
     platt = Platt.fit(probabilities, right, scope.factors(cosines))
     fitted = {"rows": len(rows), **asdict(platt), "scope": asdict(scope)}
@@ -60,6 +59,10 @@ def _typical_rows(game: Game, practice: Sequence[int]) -> list[Example]:
     cases = Schedule(game, practice, ScheduleSettings(0, balance_batches=True)).take(count)
     rows = (game.example("train", case.position) for case in dict.fromkeys(cases))
     return [row for row in rows if row.text.strip()]
+
+
+def _begun(guesser: Guesser, rows: list[Example]) -> list[Tokens]:
+    return guesser._begun(guesser._encode(guesser._text(row.text)) for row in rows)
 
 
 def _guessed(guesser: Guesser, rows: list[Example]) -> tuple[Any, list[int], list[bool]]:

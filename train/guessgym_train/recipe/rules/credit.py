@@ -42,8 +42,10 @@ def samples(groups: Sequence[Group], step: Step) -> list[list[Sample]]:
     lessons = []  # each with its row, prompt, weight and good moves
     for row, episode in enumerate(played):
         for (prompt, _), (state, legal, *_) in zip(episode.turns, episode.moves, strict=False):
+            if not (count := visits.pop(state, 0)):
+                continue
             spread, moves = _good_moves(table, state, legal)
-            if moves and (count := visits.pop(state, 0)):
+            if moves:
                 good = {step.reply(move): log_w for move, log_w in moves.items()}
                 lessons.append((row, prompt, math.sqrt(count * spread), good))
     table.forget_oldest()
