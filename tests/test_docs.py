@@ -37,7 +37,7 @@ def test_python_snippets_run(page, printed):
 
 
 def test_the_one_file_game_can_be_won(tmp_path, cli, server):
-    (tmp_path / "my_game.py").write_text(blocks("docs/games.md", "python")[1])
+    (tmp_path / "my_game.py").write_text(blocks("docs/games.md", "python")[-1])
 
     def remember(request):
         first, last = (request["messages"][n]["content"].lower() for n in (0, -1))

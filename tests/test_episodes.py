@@ -166,7 +166,8 @@ def test_each_kind_of_name_trains_and_audits(name, arguments, flags, tmp_path, c
         == 0
     )
     config = RunFolder(tmp_path).read("summary.json")["config"]
-    assert (config["objective"], config["scale_rewards"]) == ("advantage", "group")
+    scale = "none" if name.startswith("reasoning-gym") else "group"
+    assert (config["objective"], config["scale_rewards"]) == ("advantage", scale)
     assert json.loads(cli("eval", "-m", tmp_path, "-n", 2, "--json")[1])["rollouts"] == 2
     assert json.loads(cli("audit", name, "-a", arguments, "--json")[1])["policies"]
 
@@ -212,6 +213,12 @@ def test_the_rules_of_the_hint_game(replies, reward, hints):
 def test_a_person_plays_a_game_turn_by_turn(cli, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO("a\na\n"))
     assert "Right. Reward 2.00" in cli("play", f"{GAMES}:Echo", "-a", {"letters": "a"}, "-n", 1)[1]
+
+
+def test_a_person_who_mistypes_a_move_is_asked_again(cli, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO("one\n1\n"))
+    said = cli("play", "guessgym_examples.guess_number:GuessNumber", "-n", 1, "--seed", 0)[1]
+    assert "higher" in said.partition("Try again")[2]
 
 
 def test_the_examples_are_plain_gymnasium_and_can_be_solved():

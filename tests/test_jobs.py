@@ -189,9 +189,9 @@ def test_a_teachers_successes_become_demos(evaluate, server, rows, tmp_path):
         "no" if "1" in request["messages"][0]["content"] else respond(request)
     )
     _, saved = evaluate("correct", "--tools", f"{JOB}:price", "--split", "train")
-    demos = read_demos(
-        str(tmp_path / "saved"), open_job(rows, f"{JOB}:correct", tools=f"{JOB}:price")
-    )
+    game = open_job(rows, f"{JOB}:correct", tools=f"{JOB}:price")
+    with pytest.warns(UserWarning, match="of the teacher's 16 episodes succeeded"):
+        demos = read_demos(str(tmp_path / "saved"), game)
     assert len(saved) == 16 and len(demos) == sum("1" not in each["text"] for each in saved)
     assert [turn["role"] for turn in demos[0].completion] == ["assistant", "tool", "assistant"]
 

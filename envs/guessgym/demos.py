@@ -108,17 +108,20 @@ def _written(file: Path) -> Iterator[Demo]:
 
 def _successes(folder: Path, game: Game) -> Iterator[Demo]:
     saved = SavedEvaluation(folder)
-    for rollout in saved.rollouts():
-        if rollout.metrics.get(game.success_metric, 0) >= 1 and not rollout.cut_off:
-            where = f"{saved.folder}, {rollout.id}"
-            alone = [
-                {"role": "user", "content": rollout.text},
-                {"role": "assistant", "content": rollout.reply},
-            ]
-            chat = read_chat(rollout.transcript or alone, where)
-            for message in (each for each in chat if each["role"] == "assistant"):
-                message["content"] = split_reasoning(message["content"])[0].strip()
-            yield _of_chat(where, chat)._replace(judged=True)
+    played = saved.rollouts()
+    good = [r for r in played if r.metrics.get(game.success_metric, 0) >= 1 and not r.cut_off]
+    if 0 < len(good) < len(played):
+        warn(f"Only {len(good)} of the teacher's {len(played)} episodes succeeded, and are demos.")
+    for rollout in good:
+        where = f"{saved.folder}, {rollout.id}"
+        alone = [
+            {"role": "user", "content": rollout.text},
+            {"role": "assistant", "content": rollout.reply},
+        ]
+        chat = read_chat(rollout.transcript or alone, where)
+        for message in (each for each in chat if each["role"] == "assistant"):
+            message["content"] = split_reasoning(message["content"])[0].strip()
+        yield _of_chat(where, chat)._replace(judged=True)
 
 
 def _of_chat(where: str, chat: Messages) -> Demo:

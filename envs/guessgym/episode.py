@@ -155,15 +155,19 @@ def _begin(game: Game, row: int, case: Case, env: Env) -> Episode:
     return episode
 
 
+def legal_move(episode: Episode, text: str) -> str | None:
+    """The listed reply that `text` means, without its reasoning, case or outer spaces."""
+    meant = split_reasoning(text)[0].strip()
+    alike = [move for move in episode.legal if move.strip().casefold() == meant.casefold()]
+    return meant if meant in alike else next(iter(alike), None)
+
+
 def _as_listed(episode: Episode, reply: Reply) -> Reply | None:
     """None for an unlisted reply, which ends the episode unseen by the env."""
     if not episode.legal or reply.text in episode.legal:
         return reply
-    meant = split_reasoning(reply.text)[0].strip()
-    if alike := [move for move in episode.legal if move.strip().casefold() == meant.casefold()]:
-        return reply._replace(
-            message={"role": "assistant", "content": meant if meant in alike else alike[0]}
-        )
+    if (move := legal_move(episode, reply.text)) is not None:
+        return reply._replace(message={"role": "assistant", "content": move})
     episode.turns.append(Turn(episode.messages, reply, 0.0, episode.legal))
     episode.ended = episode.terminated = episode.illegal = True
     episode.info, episode.last_observation = {"is_success": False}, "That is no legal reply."

@@ -100,7 +100,7 @@ def run(argv: Sequence[str]) -> int:
     if report["refused"]:
         warn(f"{report['refused']} replies were refusals, and are scored as wrong.")
     if report["truncated"]:
-        warn(f"{report['truncated']} episodes were ended at --max-turns, or by the context.")
+        warn(f"Episodes ended at --max-turns, or by the model's context: {report['truncated']}")
     if report["unscored"]:
         cause = "the prompt is too long for the model" if game.foreign else "every reward gave None"
         warn(f"{report['unscored']} episodes are left out, since {cause}.")

@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 from functools import partial
 
-from guessgym.episode import Episode, Reply, play, replying
+from guessgym.episode import Episode, Reply, legal_move, play, replying
 from guessgym.errors import InputError
 from guessgym.game import Case, Game
 from guessgym.replies import listing
@@ -57,6 +57,9 @@ def _ask(game: Game, title: str, episode: Episode) -> str | Reply | None:
     if episode.legal:
         say(listing(episode.legal))
     try:
-        return game.typed(input("> "))
+        typed = input("> ")
+        while episode.legal and legal_move(episode, typed) is None:
+            typed = input("That is no legal reply. Try again.\n> ")
+        return game.typed(typed)
     except (EOFError, KeyboardInterrupt):
         return None

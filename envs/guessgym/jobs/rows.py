@@ -95,7 +95,7 @@ def _examples(
         )
     prompts = [p for p in prompts if column_key(p) in spellings]  # so that errors name its own
     answers = [*_ANSWERS, *(c for c in needed if column_key(c) not in map(column_key, prompts))]
-    examples = []
+    examples, prefix = [], "row" if split == "train" else "eval-row"
     for number, row in enumerate(rows):
         chat, answer = chat_in(row, *prompts), row.value(*answers)
         messages = chat or [{"role": "user", "content": row.required(*prompts)}]
@@ -106,7 +106,7 @@ def _examples(
         text, gold = messages[-1]["content"], "" if answer is None else as_text(answer)
         group = digest(key)[:16]
         examples.append(
-            Example(f"{split}-{number + 1}", text, gold, group=group, data=data, where=row.where)
+            Example(f"{prefix}-{number + 1}", text, gold, group=group, data=data, where=row.where)
         )
     return examples
 

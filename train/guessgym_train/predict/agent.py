@@ -67,9 +67,12 @@ class Agent:
         for first in range(0, len(examples), _AT_ONCE):
             cases = [Case("eval", n) for n in range(len(examples))[first : first + _AT_ONCE]]
             for episode in play(game, cases, player):
+                chats.append(chat := transcript(episode))
                 if episode.truncated or episode.turns[-1].reply.cut_off:
-                    warn(f"{episode.example.id} ran out of the run's turns or tokens.")
-                chats.append(transcript(episode))
+                    results = (message["content"] for message in chat if message["role"] == "tool")
+                    errors = [result for result in results if result.startswith("Error: ")]
+                    last = f" A tool answered {errors[-1]!r:.200}." if errors else ""
+                    warn(f"{episode.example.id} ran out of the run's turns or tokens.{last}")
         return chats
 
     def _example(self, name: str, prompt: Prompt) -> Example:

@@ -61,7 +61,8 @@ class Curves(TrainerCallback):
     def __init__(self, trainer: SampleTrainer, recorder: Recorder) -> None:
         assert isinstance(trainer.source, Collector)
         self._trainer, self._collector, self._recorder = trainer, trainer.source, recorder
-        self._health = HealthCheck(recorder.game, trainer.max_completion_length)
+        has_demos = bool(trainer.args.demos)
+        self._health = HealthCheck(recorder.game, trainer.max_completion_length, has_demos)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         step, interval = state.global_step, args.eval_steps

@@ -12,7 +12,8 @@ _SOLVED = 0.95
 
 
 class HealthCheck:
-    def __init__(self, game: Game, max_completion_length: int) -> None:
+    def __init__(self, game: Game, max_completion_length: int, has_demos: bool = False) -> None:
+        self._more_imitation = "--demo_steps" if has_demos else "--format_warmup_steps"
         self._game, self._max_completion_length = game, max_completion_length
         self._recent: deque[tuple[Sequence[Rollout], bool]] = deque(maxlen=_PATIENCE)
         self._warned: set[str] = set()
@@ -26,7 +27,7 @@ class HealthCheck:
         if sum(rollout.cut_off for rollout in rollouts) > len(rollouts) / 2:
             self._warn_once(
                 "Most replies are cut off before they end. Raise --max_completion_length "
-                f"(now {self._max_completion_length}) or --format_warmup_steps."
+                f"(now {self._max_completion_length}) or {self._more_imitation}."
             )
         self._recent.append((rollouts, had_advantage))
         recent = [rollout for batch, _ in self._recent for rollout in batch]
@@ -36,7 +37,7 @@ class HealthCheck:
         if not any(advantage for _, advantage in self._recent):
             self._warn_once(
                 f"No group has had any advantage for {_PATIENCE} steps, so nothing is learned. "
-                "Raise --format_warmup_steps, --num_generations or --temperature."
+                f"Raise {self._more_imitation}, --num_generations or --temperature."
             )
         asked, sampled = {r.answer for r in recent}, {r.guess for r in recent} - {""}
         # Amounts are nearly all different, so without candidates only a constant answer is suspect.

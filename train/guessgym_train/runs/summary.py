@@ -85,9 +85,7 @@ def print_summary(summary: Mapping[str, Any], format_metric: str | None) -> None
     if summary["macro_f1"] is not None:
         say(f"Macro F1: {summary['macro_f1']:.3f}")
     if (calibration := summary["calibration"]) and calibration["error"] is not None:
-        said = "Confidence is calibrated on {rows} train rows. Its error on eval is {error:.3f}."
+        said = "Confidence is fitted on {rows} train rows. Calibration error on eval: {error:.3f}"
         say(said.format_map(calibration))
     if summary["truncated"]:
-        say(
-            f"{summary['truncated']} episodes were ended at --max_turns, or by the model's context."
-        )
+        say(f"Episodes ended at --max_turns, or by the model's context: {summary['truncated']}")
