@@ -25,13 +25,22 @@ def build(request, monkeypatch):
     torch.set_num_threads(before)
 
 
+def results(kernels, name, arguments, exactly=False):
+    arguments = [a.float() if exactly and torch.is_tensor(a) else a for a in arguments]
+    found = getattr(kernels, name)(*arguments)
+    return [each.float() for each in ([found] if torch.is_tensor(found) else found)]
+
+
 def assert_same(name, *arguments):
-    exact = [a.float() if torch.is_tensor(a) else a for a in arguments]
-    ours, expected = getattr(compiled, name)(*arguments), getattr(plain, name)(*exact)
+    ours, expected = results(compiled, name, arguments), results(plain, name, arguments, True)
     rounding = 2e-5 if arguments[0].dtype == torch.float32 else 0.01
-    pairs = zip(*([r] if torch.is_tensor(r) else r for r in (ours, expected)), strict=True)
-    for own, wanted in pairs:
-        torch.testing.assert_close(own.float(), wanted.float(), atol=rounding, rtol=rounding)
+    torch.testing.assert_close(ours, expected, atol=rounding, rtol=rounding)
+
+
+def assert_rounds_like_pytorch(name, *arguments):
+    ours, theirs = (results(kernels, name, arguments) for kernels in (compiled, plain))
+    for own, their, exact in zip(ours, theirs, results(plain, name, arguments, True), strict=True):
+        assert (own - exact).norm() <= 1.5 * (their - exact).norm()
 
 
 def test_the_kernels_were_built():
@@ -93,19 +102,30 @@ def test_attention_on_random_trees(build, dtype, heads, key_heads, width, window
     for plan in plans if width <= 256 or dtype == torch.float32 else ():
         queries, gradient = torch.randn(2, len(plan.paths), heads * width).to(dtype)
         given = queries, torch.randn(plan.total, key_heads, 2 * width).to(dtype), plan, width**-0.5
-        assert_same("attend", *given, window)
-        assert_same("attend_back", *given, window, gradient)
+        check = assert_same
+        if dtype == torch.bfloat16 and library.load().has_pairs:
+            check = assert_rounds_like_pytorch  # which also multiplies softmax weights in bf16
+        check("attend", *given, window)
+        check("attend_back", *given, window, gradient)
 
 
+@each_type
 @pytest.mark.parametrize("rows", [0, 1, 7, 32, 400])
-@pytest.mark.parametrize(("depth", "columns", "rank"), [(64, 96, 0), (50, 7, 3), (1536, 70, 48)])
-def test_matmul_with_a_low_rank_update(build, rows, depth, columns, rank):
+@pytest.mark.parametrize(("depth", "columns", "rank"), [(64, 96, 0), (50, 6, 3), (1536, 70, 48)])
+def test_matmul_with_a_low_rank_update(build, dtype, rows, depth, columns, rank):
+    if dtype == torch.bfloat16 and not library.load().has_pairs:
+        pytest.skip("this build leaves bf16 to oneDNN")
     weights = torch.randn(depth, columns).bfloat16().float() / 32
-    given, onto = torch.randn(rows, depth), torch.randn(rows, columns)
-    down, up = torch.randn(depth, rank) / 32, torch.randn(rank, columns) / 32
-    update = LowRank.of(down, up) if rank else None
-    ours = Panels(weights).times(given, update, onto)
-    torch.testing.assert_close(ours, onto + given @ (weights + down @ up), atol=2e-5, rtol=0)
+    down, up = (torch.randn(*shape).to(dtype) / 32 for shape in [(depth, rank), (rank, columns)])
+    cases = [(panels := Panels(weights, dtype), weights, down, up)]
+    cases += [(panels.transposed, weights.T, up.T, down.T)] if panels.paired else []
+    for panels, weights, down, up in cases:
+        given, onto = torch.randn(rows, len(weights)).to(dtype), torch.randn(rows, up.shape[1])
+        ours, between = torch.empty_like(onto), torch.empty(rows, rank)
+        panels.times(given, LowRank.of(down, up) if rank else None, onto, ours, between)
+        torch.testing.assert_close(between, given.float() @ down.float(), atol=2e-5, rtol=0)
+        expected = onto + given.float() @ weights + between.to(dtype).float() @ up.float()
+        torch.testing.assert_close(ours, expected, atol=2e-5, rtol=0)
 
 
 @each_type

@@ -103,11 +103,12 @@ def test_long_histories_share_one_tree_only_if_every_layer_is_looked_up(adapter,
     assert sum(passes) == 2 * trees - 1  # all but the last run again in the backward pass
 
 
-@pytest.mark.parametrize("weights", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("weights", [torch.bfloat16, torch.float16, torch.float32], ids=str)
 @pytest.mark.parametrize("adapter", ["none", "everywhere"])
-@pytest.mark.parametrize("native", [True, False], ids=["native", "emulated"])
-def test_bf16_stays_within_its_rounding(weights, adapter, native, monkeypatch):
-    monkeypatch.setattr(packing, "has_native_bf16", lambda device: native)
+@pytest.mark.parametrize("processor", ["native", "AMX", "emulated"])
+def test_bf16_stays_within_its_rounding(weights, adapter, processor, monkeypatch):
+    monkeypatch.setattr(packing, "has_native_bf16", lambda device: processor != "emulated")
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: processor == "AMX")
     monkeypatch.setattr(
         torch.backends.mkldnn, "is_available", torch.ops.mkldnn._is_mkldnn_bf16_supported
     )

@@ -45,7 +45,8 @@ class ActivationCache:
         """Where to write each of `PARTS`, by its width and type, for the last of `total` nodes."""
         kept, self._total = self.kept.setdefault(layer, []), total
         wide_layers = list(self.kept).index(layer) + 1 + _NARROW_SHARE * len(self.kept)
-        roomy = wide_layers * max(total, self._expected) <= self._wide_rows
+        size = new.itemsize / 4 if new.is_cpu else 1  # a GPU soon computes them again
+        roomy = size * wide_layers * max(total, self._expected) <= self._wide_rows
         kept[:] = [None] * len(likes)
         for part, like in enumerate(likes):
             if like and (roomy or part in (MIDDLE, OUTPUT)):

@@ -14,7 +14,6 @@ from guessgym_train.engine.tree.kernels.panels import LowRank, Panels
 
 Gradients = dict[Tensor, Tensor]  # by weight
 _MOST_PACKED = 2**23  # numbers, so that only small models are held twice
-_MANY_ROWS = 256  # from which PyTorch's own matmul is the faster
 
 
 class Update(NamedTuple):
@@ -64,7 +63,7 @@ class Projection:
         """With `onto`, their sum in its type."""
         if out is None:
             out = (rows if onto is None else onto).new_empty(rows.shape[0], sum(self.widths))
-        if isinstance(self._packed, Panels) and rows.shape[0] < _MANY_ROWS:
+        if isinstance(self._packed, Panels) and self._packed.is_faster_for(rows):
             self._packed.times(rows, self._low_rank, onto, out)
         else:
             product = self._times(rows, out if out.dtype == self._dtype else None)
@@ -81,17 +80,25 @@ class Projection:
         """The rows' gradient, and a function of the rows that adds the weights' to `found`."""
         gradient = gradient.to(self._dtype)
         parts, between = gradient.split(self.widths, dim=1), None
-        total = parts[0] @ self._matrices[0].to(self._dtype)
-        for matrix, part in zip(self._matrices[1:], parts[1:], strict=True):
-            total.addmm_(part, matrix.to(self._dtype))
-        if self._updates:
-            each = (parts[n] @ (u.up * u.scale).to(self._dtype) for n, u in self._updates)
-            total.addmm_(between := torch.cat(list(each), dim=1), self._down)
+        if isinstance(self._packed, Panels) and self._packed.paired:
+            between = gradient.new_empty(len(gradient), len(self._down)) if self._updates else None
+            total = self._packed.transposed.times(gradient, self._low_rank_back, between=between)
+        else:
+            total = parts[0] @ self._matrices[0].to(self._dtype)
+            for matrix, part in zip(self._matrices[1:], parts[1:], strict=True):
+                total.addmm_(part, matrix.to(self._dtype))
+            if self._updates:
+                each = (parts[n] @ (u.up * u.scale).to(self._dtype) for n, u in self._updates)
+                total.addmm_(between := torch.cat(list(each), dim=1), self._down)
         return total, lambda rows: self._find_gradients(rows, parts, between, found)
 
     @cached_property
     def _low_rank(self) -> LowRank | None:
         return LowRank.of(self._down.T, self._up) if self._updates else None
+
+    @cached_property
+    def _low_rank_back(self) -> LowRank | None:
+        return LowRank.of(self._up.T, self._down) if self._updates else None
 
     def _times(self, rows: Tensor, out: Tensor | None) -> Tensor:
         if isinstance(self._packed, Reordered):

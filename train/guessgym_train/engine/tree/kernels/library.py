@@ -4,14 +4,14 @@ import ctypes
 import struct
 import warnings
 from array import array
-from functools import cache
+from functools import cache, cached_property
 from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 
-_INTERFACE_VERSION = 2  # as in c/kernels.c; raise both when a kernel's arguments change
+_INTERFACE_VERSION = 3  # as in c/kernels.c; raise both when a kernel's arguments change
 _BUILDS = {"AVX512": ("avx512", "avx2", "baseline"), "AVX2": ("avx2", "baseline")}
 _ABSENT = (0,) * 5
 
@@ -19,13 +19,22 @@ _ABSENT = (0,) * 5
 class Library:
     def __init__(self, path: str) -> None:
         self._kernels = ctypes.CDLL(path)
-        self.lanes, self.version = (
-            ctypes.c_int64.in_dll(self._kernels, name).value
-            for name in ("vector_lanes", "interface_version")
-        )
+        self.version = self._constant("interface_version")
         # Of torch's stable interface. A pool of our own would fight with torch's for the cores.
         self._parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
         self._parallel_for.argtypes = [ctypes.c_int64] * 3 + [ctypes.c_void_p] * 2
+
+    @cached_property
+    def lanes(self) -> int:
+        return self._constant("vector_lanes")
+
+    @cached_property
+    def has_pairs(self) -> bool:
+        """Whether it multiplies bf16 numbers as they are, two at a time."""
+        return bool(self._constant("has_pairs"))
+
+    def _constant(self, name: str) -> int:
+        return ctypes.c_int64.in_dll(self._kernels, name).value
 
     def run(self, kernel: str, *arguments: Tensor | float | None) -> None:
         """In the order of the kernel's fields. Tensors are matrices whose rows lie together."""
@@ -51,6 +60,8 @@ def _matrix(tensor: Any) -> tuple[int, ...]:
 def builds() -> dict[str, Library]:
     """Those that this processor can run, the fastest first."""
     names = _BUILDS.get(torch.backends.cpu.get_cpu_capability(), ("baseline",))
+    if "avx512" in names and torch.cpu._is_avx512_bf16_supported():
+        names = ("avx512_bf16", *names)
     specs = {name: find_spec(f"{__package__}._{name}") for name in names}
     found = {name: Library(spec.origin) for name, spec in specs.items() if spec and spec.origin}
     return {name: each for name, each in found.items() if each.version == _INTERFACE_VERSION}

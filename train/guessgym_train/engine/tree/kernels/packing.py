@@ -27,7 +27,7 @@ def matmul_dtype(weight: Tensor) -> torch.dtype:
 
 
 class Reordered:
-    """In the layout that oneDNN would else make for each matmul in bf16."""
+    """In the layout that oneDNN would else make for each matmul in bf16. Only it uses AMX."""
 
     def __init__(self, weight: Tensor) -> None:
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
@@ -66,12 +66,16 @@ def checksums(weights: Iterable[Tensor]) -> Tensor:
 
 
 def _pack(weights: Sequence[Tensor], dtype: torch.dtype) -> Panels | Reordered | None:
-    native = has_native_bf16(weights[0].device) and torch.backends.mkldnn.is_available()
-    if dtype == torch.bfloat16 and native:
-        return Reordered(torch.cat(list(weights)).to(dtype))
+    kernels = library.load() if weights[0].dtype in (torch.float32, torch.bfloat16) else None
+    if dtype == torch.bfloat16 and has_native_bf16(weights[0].device):
+        even = not any(size % 2 for weight in weights for size in weight.shape)
+        if kernels and kernels.has_pairs and even and not torch.cpu._is_amx_tile_supported():
+            return Panels(torch.cat(list(weights)).T, dtype)
+        if torch.backends.mkldnn.is_available():
+            return Reordered(torch.cat([weight.to(dtype) for weight in weights]))
     parts = (part for weight in weights for part in weight.split(1024))
-    usable = dtype == torch.float32 and weights[0].dtype in (dtype, torch.bfloat16)
+    exact = (part.bfloat16().to(part).equal(part) for part in parts)
     # As those of a bf16 checkpoint are, also when they are loaded in float32.
-    if usable and library.load() and all(part.bfloat16().to(part).equal(part) for part in parts):
-        return Panels(torch.cat([weight.bfloat16().T for weight in weights], dim=1))
+    if dtype == torch.float32 and kernels and all(exact):
+        return Panels(torch.cat([weight.bfloat16().T for weight in weights], dim=1), dtype)
     return None

@@ -2,7 +2,8 @@
 
    Queries are ranked depth first, so those that see a key are a range of ranks. A block of
    neighbouring queries lies along the vectors' lanes, with the heads that share a key head side by
-   side. It reads each key on its paths once, and two comparisons make the mask. */
+   side. It reads each key on its paths once, and two comparisons make the mask. Where bf16 is
+   `paired`, each product's operands are paired along what it sums over. */
 #include "vectors.h"
 
 #define KEYS (REGISTERS / 4) /* keys, or numbers of a head, whose sums fit in the registers */
@@ -68,44 +69,55 @@ INLINE void open_block(Block *b, integer number) {
             b->keys[b->count++] = node;
 }
 
-INLINE void stage_head(float *to, Matrix from, integer row, integer column, integer width, float scale) {
+INLINE void stage_head(float *to, Matrix from, integer row, integer column, integer width) {
     for (integer c = 0; c < padded(width, MOST_LANES); c += LANES)
-        *(vec *)(to + c) = load(from, row, column + c, width - c) * scale;
+        *(vec *)(to + c) = load(from, row, column + c, width - c);
 }
 
-/* A batch of keys, or of `values`. Past the end of the list, the last is repeated. */
-INLINE integer stage_keys(Block *b, integer start, int values) {
-    const Matrix pairs = b->of->pairs;
-    const integer width = b->of->width, size = pairs.bf16 ? 2 : 4;
+/* A batch of keys, or of `values`, as numbers or as `words`. Past the list's end, the last is repeated. */
+INLINE integer stage_keys(Block *b, integer start, int values, int words) {
+    const Matrix pairs = words ? words_of(b->of->pairs) : b->of->pairs;
+    const integer width = b->of->width >> words, size = pairs.bf16 ? 2 : 4;
     const integer count = least(BATCH, padded(b->count - start, KEYS));
     for (integer n = 0; n < count; n++)
         stage_head(b->staged + n * STRIDE, pairs, b->keys[least(start + n, b->count - 1)],
-                   (2 * b->head + values) * width, width, 1);
+                   (2 * b->head + values) * width, width);
     for (integer n = start + BATCH; n < least(start + 2 * BATCH, b->count); n++)
         for (integer c = 0; c < width * size; c += 64)
             __builtin_prefetch((char *)row_of(pairs, b->keys[n]) + (2 * b->head + values) * width * size + c, 0, 2);
     return count;
 }
 
-/* The lanes' heads, both as `heads` (lanes × STRIDE) and `across` (width × lanes). */
-INLINE void stage_queries(Block *b, Matrix from, float scale, float *heads, float *across) {
-    for (int lane = 0; lane < MOST_LANES; lane++)
-        stage_head(heads + lane * STRIDE, from, b->row[lane], b->column[lane], b->of->width,
-                   lane < b->used ? scale : 0);
-    for (integer c = 0; c < b->of->width; c++) UNROLLED for (int lane = 0; lane < MOST_LANES; lane++)
-        across[c * MOST_LANES + lane] = heads[lane * STRIDE + c];
+/* The lanes' heads, as lanes × STRIDE. A lane with no query gets zeros. */
+INLINE void stage_queries(Block *b, Matrix from, int words, float *heads) {
+    const integer width = b->of->width >> words;
+    for (int lane = 0; lane < b->used; lane++)
+        stage_head(heads + lane * STRIDE, words ? words_of(from) : from, b->row[lane], b->column[lane] >> words, width);
+    memset(heads + b->used * STRIDE, 0, (MOST_LANES - b->used) * STRIDE * sizeof *heads);
 }
 
-/* scores (keys × lanes) = keys or values · across */
-INLINE void score(Block *b, int values, const float *across, vec *scores) {
+/* Every other staged row, up to `count`, becomes the pair of itself and the next. */
+INLINE void pair_rows(float *rows, integer count, integer width) {
+    for (integer n = 0; n < count; n += 2) for (integer c = 0; c < padded(width, MOST_LANES); c += LANES) {
+        vec *own = (vec *)(rows + n * STRIDE + c);
+        *own = pair(*own, own[STRIDE / LANES]);
+    }
+}
+
+/* scores (keys × lanes) = scale · keys or values · the lanes' heads of `from` */
+INLINE void score(Block *b, int paired, int values, Matrix from, float scale, vec *scores) {
+    const integer depth = b->of->width >> paired;
+    float across[STRIDE * MOST_LANES] __attribute__((aligned(64)));
+    stage_queries(b, from, paired, b->staged);
+    for (integer c = 0; c < depth; c++) UNROLLED for (int lane = 0; lane < MOST_LANES; lane++)
+        across[c * MOST_LANES + lane] = b->staged[lane * STRIDE + c];
     for (integer start = 0; start < b->count; start += BATCH)
-        for (integer n = 0, count = stage_keys(b, start, values); n < count; n += KEYS) {
+        for (integer n = 0, count = stage_keys(b, start, values, paired); n < count; n += KEYS) {
             vec sums[KEYS][2];
             clear(sums, KEYS);
-            add_products(sums, KEYS, b->of->width, b->staged + n * STRIDE, STRIDE, 1,
-                         across, MOST_LANES);
+            add_products(sums, paired, KEYS, depth, b->staged + n * STRIDE, STRIDE, 1, across, MOST_LANES);
             UNROLLED for (int key = 0; key < KEYS; key++) UNROLLED for (int v = 0; v < 2; v++)
-                scores[(start + n + key) * 2 + v] = sums[key][v];
+                scores[(start + n + key) * 2 + v] = sums[key][v] * scale;
         }
 }
 
@@ -129,17 +141,23 @@ INLINE void softmax(Block *b, vec *scores, vec *inverse) {
 }
 
 /* Each lane's head of `result` = factor · Σ weight · key or value */
-INLINE void mix(Block *b, int values, const vec *weights, const vec *factor, Matrix result) {
+INLINE void mix(Block *b, int paired, int values, const vec *weights, const vec *factor, Matrix result) {
     const integer width = b->of->width;
     vec across[STRIDE][2];
     memset(across, 0, padded(width, KEYS) * sizeof *across);
     for (integer start = 0; start < b->count; start += BATCH) {
-        stage_keys(b, start, values);
+        const integer count = least(BATCH, b->count - start);
+        const vec *own = weights + start * 2;
+        vec words[BATCH];
+        stage_keys(b, start, values, 0);
+        if (paired) pair_rows(b->staged, count, width);
+        for (integer n = 0; paired && n < count; n += 2) UNROLLED for (int v = 0; v < 2; v++)
+            words[n + v] = pair(own[2 * n + v], n + 1 < count ? own[2 * n + 2 + v] : splat(0));
         for (integer c = 0; c < width; c += KEYS) {
             vec sums[KEYS][2];
             clear(sums, KEYS);
-            add_products(sums, KEYS, least(BATCH, b->count - start), b->staged + c, 1, STRIDE,
-                         (float *)(weights + start * 2), MOST_LANES);
+            add_products(sums, paired, KEYS, (count + paired) >> paired, b->staged + c, 1, STRIDE << paired,
+                         (float *)(paired ? words : own), MOST_LANES);
             UNROLLED for (int n = 0; n < KEYS; n++) UNROLLED for (int v = 0; v < 2; v++)
                 across[c + n][v] += sums[n][v] * factor[v];
         }
@@ -151,55 +169,56 @@ INLINE void mix(Block *b, int values, const vec *weights, const vec *factor, Mat
         store(result, b->row[lane], b->column[lane] + c, width - c, *(vec *)(b->staged + lane * STRIDE + c));
 }
 
-/* The gradient of each key or value += Σ weight · the lane's head */
-INLINE void spread(Block *b, int values, const vec *weights, const float *heads, integer first_row) {
+/* The gradient of each key or value += scale · Σ weight · the lane's head of `from`. It uses the weights up. */
+INLINE void spread(Block *b, int paired, int values, vec *weights, Matrix from, float scale, integer first_row) {
     const Matrix result = b->of->for_pairs;
     const integer width = b->of->width, column = (2 * b->head + values) * width;
+    stage_queries(b, from, 0, b->staged);
+    if (paired) pair_rows(b->staged, MOST_LANES, width);
+    for (integer n = 0; paired && n < b->count; n++) UNROLLED for (int v = 0; v < 2; v++)
+        store((Matrix){(char *)(weights + 2 * n), .bf16 = 1}, 0, v * LANES, LANES, weights[2 * n + v]);
     for (integer n = 0; n < b->count; n += KEYS) for (integer c = 0; c < width; c += MOST_LANES) {
         vec sums[KEYS][2];
         clear(sums, KEYS);
-        add_products(sums, KEYS, b->used, (float *)(weights + 2 * n), MOST_LANES, 1, heads + c, STRIDE);
+        add_products(sums, paired, KEYS, MOST_LANES >> paired, (float *)(weights + 2 * n), MOST_LANES, 1,
+                     b->staged + c, STRIDE << paired);
         UNROLLED for (int key = 0; key < KEYS; key++) if (n + key < b->count)
             UNROLLED for (int v = 0; v < 2; v++) {
                 integer row = first_row + b->keys[n + key], at = c + v * LANES;
-                vec sum = load(result, row, column + at, width - at) + sums[key][v];
+                vec sum = load(result, row, column + at, width - at) + sums[key][v] * scale;
                 store(result, row, column + at, width - at, sum);
             }
     }
 }
 
-INLINE void forward(Block *b, integer number, vec *scores) {
-    float heads[MOST_LANES * STRIDE], across[STRIDE * MOST_LANES] __attribute__((aligned(64)));
+INLINE void forward(Block *b, int paired, vec *scores) {
     vec inverse[2];
-    open_block(b, number);
-    stage_queries(b, b->of->queries, b->of->scale, heads, across);
-    score(b, 0, across, scores);
+    score(b, paired, 0, b->of->queries, b->of->scale, scores);
     softmax(b, scores, inverse);
-    mix(b, 1, scores, inverse, b->of->mixed);
+    mix(b, paired, 1, scores, inverse, b->of->mixed);
 }
 
 /* It computes the forward pass on its way. */
-INLINE void backward(Block *b, integer number, vec *weights, vec *for_scores, integer first_row) {
-    float queries[MOST_LANES * STRIDE] __attribute__((aligned(64)));
-    float gradients[MOST_LANES * STRIDE] __attribute__((aligned(64)));
-    float across[STRIDE * MOST_LANES] __attribute__((aligned(64)));
+INLINE void backward(Block *b, int paired, vec *weights, vec *for_scores, integer first_row) {
     const Attention *p = b->of;
     vec inverse[2], mean[2] = {splat(0), splat(0)};
     const vec one[2] = {splat(1), splat(1)}, scale[2] = {splat(p->scale), splat(p->scale)};
-    open_block(b, number);
-    stage_queries(b, p->queries, p->scale, queries, across);
-    score(b, 0, across, weights);
+    score(b, paired, 0, p->queries, p->scale, weights);
     softmax(b, weights, inverse);
-    stage_queries(b, p->gradient, 1, gradients, across);
-    score(b, 1, across, for_scores);
+    score(b, paired, 1, p->gradient, 1, for_scores);
     for (integer n = 0; n < 2 * b->count; n += 2) UNROLLED for (int v = 0; v < 2; v++)
         mean[v] += (weights[n + v] *= inverse[v]) * for_scores[n + v];
     for (integer n = 0; n < 2 * b->count; n += 2) UNROLLED for (int v = 0; v < 2; v++)
         for_scores[n + v] = weights[n + v] * (for_scores[n + v] - mean[v]);
-    mix(b, 1, weights, one, p->mixed);
-    mix(b, 0, for_scores, scale, p->for_queries);
-    spread(b, 1, weights, gradients, first_row);
-    spread(b, 0, for_scores, queries, first_row);
+    mix(b, paired, 1, weights, one, p->mixed);
+    mix(b, paired, 0, for_scores, scale, p->for_queries);
+    spread(b, paired, 1, weights, p->gradient, 1, first_row);
+    spread(b, paired, 0, for_scores, p->queries, p->scale, first_row);
+}
+
+INLINE int is_paired(const Attention *p) {
+    const int gradient_fits = !p->gradient.data || p->gradient.bf16;
+    return HAS_PAIRS && p->queries.bf16 && p->pairs.bf16 && gradient_fits && p->width % 2 == 0;
 }
 
 /* A thread's scratch holds two matrices of `most_keys` × MOST_LANES, then the list of keys. */
@@ -212,7 +231,9 @@ KERNEL(attend, Attention attention; integer most_keys; Matrix scratch;) {
     b.of = p, b.keys = (int32_t *)(scores + 4 * a->most_keys);
     for (integer task; (task = NEXT_TASK(a)) < heads * blocks;) {
         b.head = task / blocks;
-        forward(&b, task % blocks, scores);
+        open_block(&b, task % blocks);
+        if (is_paired(p)) forward(&b, 1, scores);
+        else forward(&b, 0, scores);
     }
 }
 
@@ -227,7 +248,11 @@ KERNEL(attend_back, Attention attention; integer most_keys; Matrix scratch;) {
     b.of = p, b.keys = (int32_t *)(scores + 4 * a->most_keys);
     for (integer task; (task = NEXT_TASK(a)) < heads * sums;) {
         b.head = task / sums;
-        for (integer number = task % sums; number < blocks; number += sums)
-            backward(&b, number, scores, scores + 2 * a->most_keys, task % sums * p->pairs.rows);
+        for (integer number = task % sums; number < blocks; number += sums) {
+            const integer first_row = task % sums * p->pairs.rows;
+            open_block(&b, number);
+            if (is_paired(p)) backward(&b, 1, scores, scores + 2 * a->most_keys, first_row);
+            else backward(&b, 0, scores, scores + 2 * a->most_keys, first_row);
+        }
     }
 }

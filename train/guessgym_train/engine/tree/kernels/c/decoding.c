@@ -15,7 +15,7 @@ INLINE vec sums_of(vec *each) {
 
 /* `scores` has a row of `stride` for each head. Past the end of the path, its last key is repeated. */
 INLINE void score_path(Matrix pairs, integer column, integer width, const int32_t *path, integer count,
-                       vec queries[][STRIDE / LANES], float *scores, integer stride) {
+                       vec queries[][STRIDE / LANES], float scale, float *scores, integer stride) {
     const integer size = pairs.bf16 ? 2 : 4;
     for (integer start = 0; start < count; start += LANES) {
         vec products[HEADS][LANES];
@@ -26,11 +26,12 @@ INLINE void score_path(Matrix pairs, integer column, integer width, const int32_
             for (integer c = 0; c < width; c += WIDE * LANES) UNROLLED for (int v = 0; v < WIDE; v++) {
                 const vec key = load(pairs, node, column + c + v * LANES, LANES);
                 __builtin_prefetch(coming + (column + c + v * LANES) * size);
+                __builtin_prefetch(coming + (column + width + c + v * LANES) * size, 0, 2); /* its value */
                 UNROLLED for (int h = 0; h < HEADS; h++) sums[h] += key * queries[h][c / LANES + v];
             }
             UNROLLED for (int h = 0; h < HEADS; h++) products[h][lane] = sums[h];
         }
-        for (int h = 0; h < HEADS; h++) *(vec *)(scores + h * stride + start) = sums_of(products[h]);
+        for (int h = 0; h < HEADS; h++) *(vec *)(scores + h * stride + start) = sums_of(products[h]) * scale;
     }
 }
 
@@ -55,8 +56,8 @@ INLINE void attend_path(const Attention *p, int bf16, integer row, integer first
     float inverse[HEADS];
     pairs.bf16 = bf16; /* a constant, so that the loops hold no branch on it */
     for (int h = 0; h < HEADS; h++)
-        stage_head((float *)queries[h], p->queries, row, (first + least(h, heads - 1)) * width, width, p->scale);
-    score_path(pairs, key_column, width, path, count, queries, weights, stride);
+        stage_head((float *)queries[h], p->queries, row, (first + least(h, heads - 1)) * width, width);
+    score_path(pairs, key_column, width, path, count, queries, p->scale, weights, stride);
     for (int h = 0; h < HEADS; h++) inverse[h] = softmax_of_row(weights + h * stride, count);
     for (integer c = 0; c < width; c += WIDE * LANES) {
         const integer column = key_column + width + c;

@@ -5,4 +5,4 @@
 #include "matmul.c"
 #include "rows.c"
 
-const integer vector_lanes = LANES, interface_version = 2;
+const integer vector_lanes = LANES, has_pairs = HAS_PAIRS, interface_version = 3;

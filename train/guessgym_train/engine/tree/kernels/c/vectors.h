@@ -21,6 +21,13 @@
 #define REGISTERS 16
 #endif
 
+#ifdef __AVX512BF16__
+#include <immintrin.h>
+#define HAS_PAIRS 1 /* one instruction multiplies the two bf16 numbers of each word, and adds both */
+#else
+#define HAS_PAIRS 0
+#endif
+
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 #define VECTOR_OF(type) type __attribute__((vector_size(LANES * sizeof(type)), aligned(2), may_alias))
@@ -89,8 +96,12 @@ INLINE void store(Matrix m, integer row, integer column, integer count, vec v) {
     char *at = m.data + row * m.stride + column * (m.bf16 ? 2 : 4);
     char *to = __builtin_expect(count < LANES, 0) ? (char *)part : at;
     if (m.bf16) { /* to the nearest, and a tie to the even one */
+#if HAS_PAIRS
+        *(bf16vec *)to = (bf16vec)_mm512_cvtneps_pbh(v);
+#else
         uvec bits = (uvec)v;
         *(bf16vec *)to = __builtin_convertvector((bits + 0x7fff + (bits >> 16 & 1)) >> 16, bf16vec);
+#endif
     } else {
         *(vec *)to = v;
     }
@@ -107,13 +118,29 @@ INLINE vec exponential(vec x) {
     return where(x < -60, splat(0), series * (vec)(((uvec)rounded + 127) << 23));
 }
 
-/* sums[row] += Σ left[row, k] · right[k, :]. With constant counts, the sums stay in registers. */
-INLINE void add_products(vec sums[][2], int rows, integer depth, const float *left,
+/* A bf16 matrix as one of words, which only `add_products` takes apart. */
+INLINE Matrix words_of(Matrix m) { return (Matrix){m.data, m.rows, m.columns >> m.bf16, m.stride, 0}; }
+
+/* Two vectors, rounded to bf16, as one of words. */
+INLINE vec pair(vec low, vec high) {
+    return (vec)(((uvec)low + 0x8000) >> 16 | (((uvec)high + 0x8000) & 0xffff0000));
+}
+
+INLINE vec add_product(vec sum, int paired, float left, vec right) {
+#if HAS_PAIRS
+    if (paired) return _mm512_dpbf16_ps(sum, (__m512bh)right, (__m512bh)_mm512_set1_ps(left));
+#endif
+    return sum + left * right;
+}
+
+/* sums[row] += Σ left[row, k] · right[k, :]. With constant counts, the sums stay in registers.
+   If they are `paired`, each float of both is a word of two bf16 numbers, neighbours along k. */
+INLINE void add_products(vec sums[][2], int paired, int rows, integer depth, const float *left,
                          integer left_row, integer left_k, const float *right, integer right_k) {
     _Pragma("GCC unroll 2") for (integer k = 0; k < depth; k++, left += left_k, right += right_k)
         UNROLLED for (int row = 0; row < rows; row++)
             UNROLLED for (int v = 0; v < 2; v++)
-                sums[row][v] += left[row * left_row] * ((const vec *)right)[v];
+                sums[row][v] = add_product(sums[row][v], paired, left[row * left_row], ((const vec *)right)[v]);
 }
 
 INLINE void clear(vec sums[][2], int rows) {
