@@ -78,11 +78,11 @@ def measure(work: Workload) -> dict[str, float]:
     return result
 
 
-def matrix_rate() -> float:
+def matrix_rate(dtype: str) -> float:
     """FLOPs a second of one large product, at best."""
     tune_process()
     device = hardware.checked_device()
-    matrix = torch.randn(2048, 2048, dtype=hardware.best_dtype(device), device=device)
+    matrix = torch.randn(2048, 2048, dtype=getattr(torch, dtype), device=device)
     seconds = []
     for _ in range(10):
         started = time.perf_counter()
@@ -125,7 +125,7 @@ def measure_stock(work: Workload, kept: Path) -> dict[str, float]:
 
 def plan(args: argparse.Namespace, kept: Path) -> dict[str, tuple[Workload, bool]]:
     """Workloads by name, each with whether stock TRL is timed on it too."""
-    plain, only = Workload(args.model, args.steps, args.micro_batch), set(args.only)
+    plain, only = Workload(args.model, args.steps, args.micro_batch, args.dtype), set(args.only)
 
     def warmed(work: Workload, steps: int = args.warmup_steps, **task: Any) -> Workload:
         if task:
@@ -171,8 +171,10 @@ def plan(args: argparse.Namespace, kept: Path) -> dict[str, tuple[Workload, bool
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
+    add, device = parser.add_argument, hardware.checked_device()
+    best = str(hardware.best_dtype(device)).removeprefix("torch.")
     add("--model", default=TrainConfig.model_name_or_path)
+    add("--dtype", default=best, choices=["float32", "bfloat16"])
     add("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
     add("--spam-data", help="data_path of the spam task; by default the hub")
     add("--images-dir", help="a folder for each label; without it, photos are not timed")
@@ -183,7 +185,7 @@ def main() -> None:
     add("--keep", type=Path, help="a folder whose adapters and times of stock TRL serve again")
     add("--no-stock", dest="stock", action="store_false", help="skip the slow half")
     args = parser.parse_args()
-    rate, rows, shares = isolated(matrix_rate), [], []
+    rate, rows, shares = isolated(matrix_rate, args.dtype), [], []
     with tempfile.TemporaryDirectory() as scratch:
         (kept := args.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
         for name, (work, compared) in plan(args, kept).items():
@@ -198,9 +200,8 @@ def main() -> None:
                 row.append(f"{stock['seconds'] / ours['seconds']:.1f}×")
             note(", ".join(row))
             rows.append(row)
-    device = hardware.checked_device()
     print_table(
-        f"{hardware.describe_hardware(device)}, {hardware.best_dtype(device)}, "
+        f"{hardware.describe_hardware(device)}, {args.dtype}, "
         f"{rate / 1e9:.0f} GFLOP/s. The floor is a step's necessary products at that rate.",
         ["case", "s a step", "floor", "peak MB", "stock TRL, s", "stock TRL, MB", "speed-up"],
         rows,

@@ -35,6 +35,7 @@ class Workload:
     model: str
     steps: int
     micro_batch: int
+    dtype: str
     adapter: str = ""
     env_id: str = "CzechBeer-v0"
     env_args: str = "{}"
@@ -74,6 +75,7 @@ class Workload:
             env_id=self.env_id,
             env_args=self.env_args,
             model_name_or_path=self.model,
+            dtype=self.dtype,
             init_adapter=self.adapter or None,
             lora_r=RANK,
             lora_layers=0,
@@ -133,7 +135,7 @@ def make_trainer(work: Workload, folder: str) -> Any:
         replies = (text_of(chat[-1]["content"]) for chat in completions)
         return [task.score(*pair).reward for pair in zip(examples, replies, strict=True)]
 
-    model = loading.load_model(work.model, hardware.best_dtype(hardware.checked_device()))
+    model = loading.load_model(work.model, getattr(torch, work.dtype))
     fastest = {"activation_checkpointing": False, "bf16": model.dtype == torch.bfloat16}
     config = trl.GRPOConfig(**work.settings(folder), **({} if work.trl_defaults else fastest))
     begun = openings(game, work.schedule(game).take(PROMPTS * work.steps))
