@@ -7,7 +7,7 @@ import torch
 
 from guessgym_train.engine.tree.buffers import NodeBuffers
 from guessgym_train.engine.tree.kernels import compiled, kernels_for, library, plain
-from guessgym_train.engine.tree.kernels.panels import LowRank, Panels
+from guessgym_train.engine.tree.kernels.panels import LowRank, Panels, outer
 from guessgym_train.engine.tree.plan import AttentionPlan
 from guessgym_train.engine.tree.trie import PrefixTree
 
@@ -126,6 +126,15 @@ def test_matmul_with_a_low_rank_update(build, dtype, rows, depth, columns, rank)
         torch.testing.assert_close(between, given.float() @ down.float(), atol=2e-5, rtol=0)
         expected = onto + given.float() @ weights + between.to(dtype).float() @ up.float()
         torch.testing.assert_close(ours, expected, atol=2e-5, rtol=0)
+
+
+@pytest.mark.skipif("avx512_bf16" not in BUILDS, reason="only that build multiplies pairs")
+@pytest.mark.parametrize(("rows", "rank", "columns"), [(1, 1, 6), (64, 16, 128), (201, 44, 300)])
+def test_a_lora_weights_gradient(rows, rank, columns):
+    torch.manual_seed(0)
+    narrow, wide = torch.randn(rows, rank + columns).bfloat16().split([rank, columns], dim=1)
+    expected = narrow.float().T @ wide.float()
+    torch.testing.assert_close(outer(narrow, wide), expected, atol=1e-4, rtol=0)
 
 
 @each_type

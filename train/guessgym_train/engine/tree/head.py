@@ -11,6 +11,7 @@ from torch.nn import functional
 from guessgym_train.engine.base import Logits, Scoring
 from guessgym_train.engine.tree.kernels import kernels_for
 from guessgym_train.engine.tree.kernels.packing import matmul_dtype, packed
+from guessgym_train.engine.tree.kernels.panels import Panels
 
 _MOST_PACKED = 2**26  # numbers
 _LOGITS_AT_ONCE = {"cpu": 160}  # rows; on other devices 1,024
@@ -79,8 +80,7 @@ class Head:
         top, total, weighted = kernels_for(odds).odds(odds, temperature)
         offset = total[:, None]
         if for_update:
-            with torch.autocast(odds.device.type, enabled=False):
-                offset = (odds @ weight.to(odds.dtype) - offset * weight[top]) / (1 + offset)
+            offset = (self._times_back(odds) - offset * weight[top]) / (1 + offset)
         return Summary(top, -total.log1p(), total.log1p() - weighted / (1 + total), offset)
 
     def _times(self, hidden: Tensor, tokens: Sequence[int] = ()) -> Tensor:
@@ -92,6 +92,13 @@ class Head:
             if not tokens and (copy := self._packed[dtype]):
                 return torch.as_tensor(copy.times(rows))
             return functional.linear(rows, (weight[list(tokens)] if tokens else weight).to(dtype))
+
+    def _times_back(self, odds: Tensor) -> Tensor:
+        if isinstance(copy := self._packed[odds.dtype], Panels) and copy.paired:
+            return copy.transposed.times(odds)
+        with torch.autocast(odds.device.type, enabled=False):
+            product: Tensor = odds @ self._module.weight.to(odds.dtype)
+        return product
 
 
 class Positions(NamedTuple):

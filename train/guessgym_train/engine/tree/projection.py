@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from guessgym_train.engine.tree.kernels.packing import Reordered, packed
-from guessgym_train.engine.tree.kernels.panels import LowRank, Panels
+from guessgym_train.engine.tree.kernels.panels import LowRank, Panels, outer
 
 Gradients = dict[Tensor, Tensor]  # by weight
 _MOST_PACKED = 2**23  # numbers, so that only small models are held twice
@@ -41,6 +41,7 @@ class Projection:
         self._matrices = [linear.weight for linear in linears]
         self.widths = [len(matrix) for matrix in self._matrices]
         self._packed = packed(self._matrices, dtype, _MOST_PACKED)
+        self._paired = isinstance(self._packed, Panels) and self._packed.paired
         # Each with the number of its linear layer.
         self._updates = [(n, each) for n, linear in enumerate(linears) for each in linear.updates]
         self._biases = [(n, each.bias) for n, each in enumerate(linears) if each.bias is not None]
@@ -80,7 +81,7 @@ class Projection:
         """The rows' gradient, and a function of the rows that adds the weights' to `found`."""
         gradient = gradient.to(self._dtype)
         parts, between = gradient.split(self.widths, dim=1), None
-        if isinstance(self._packed, Panels) and self._packed.paired:
+        if isinstance(self._packed, Panels) and self._paired:
             between = gradient.new_empty(len(gradient), len(self._down)) if self._updates else None
             total = self._packed.transposed.times(gradient, self._low_rank_back, between=between)
         else:
@@ -100,6 +101,17 @@ class Projection:
     def _low_rank_back(self) -> LowRank | None:
         return LowRank.of(self._up.T, self._down) if self._updates else None
 
+    @cached_property
+    def _packed_down(self) -> Panels:
+        return Panels(self._down.T, self._dtype)
+
+    def _narrowed(self, rows: Tensor) -> Tensor:
+        return self._packed_down.times(rows) if self._paired else (self._down @ rows.T).T
+
+    def _outer(self, narrow: Tensor, wide: Tensor) -> Tensor:
+        """With the narrow factor first, a weight's gradient takes a third of the time."""
+        return outer(narrow, wide) if self._paired else narrow.T @ wide
+
     def _times(self, rows: Tensor, out: Tensor | None) -> Tensor:
         if isinstance(self._packed, Reordered):
             return self._packed.times(rows)
@@ -118,11 +130,10 @@ class Projection:
             if bias is not None and bias.requires_grad:
                 add_to(found, bias, part.sum(dim=0))
         if between is not None:
-            # With the narrow factor first, a weight's gradient takes a third of the time.
-            narrows = (self._down @ rows.T).split(self._ranks)
+            narrows = self._narrowed(rows).split(self._ranks, dim=1)
             for narrow, (number, (_, up, scale)) in zip(narrows, self._updates, strict=True):
-                add_to(found, up, (narrow @ parts[number]).T.to(up.dtype).mul_(scale))
-            for_downs = (between.T @ rows).split(self._ranks)
+                add_to(found, up, self._outer(narrow, parts[number]).T.to(up.dtype).mul_(scale))
+            for_downs = self._outer(between, rows).split(self._ranks)
             for (_, update), gradient in zip(self._updates, for_downs, strict=True):
                 add_to(found, update.down, gradient)
 

@@ -82,3 +82,11 @@ class Panels:
         operands = rows, self._words, down, up, onto, out, between
         loaded().run("multiply", *operands, chunk, parts, torch.empty(threads, chunk * depth))
         return out
+
+
+def outer(narrow: Tensor, wide: Tensor) -> Tensor:
+    """`narrow.T @ wide` in float32, where `Panels` are paired."""
+    assert narrow.dtype == wide.dtype == torch.bfloat16
+    result = torch.zeros(narrow.shape[1], wide.shape[1], dtype=torch.float32)
+    loaded().run("outer", narrow, wide, result)
+    return result
