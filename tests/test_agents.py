@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import time
+from functools import wraps
 from importlib.resources import files
 
 import httpx
@@ -14,9 +15,11 @@ import job_files
 import wandb_files
 from guessgym import InputError
 from guessgym.calls import arguments_of, read_chat
+from guessgym.episode import Reply, replying
 from guessgym.jobs.tools import Toolbox
 from guessgym_train import Agent, TrainConfig, train
 from guessgym_train.models.codec import ChatCodec
+from guessgym_train.models.policy import Policy
 from guessgym_train.runs.folder import RunFolder
 from samples import BIN, ROOT, free_port, write_jsonl
 from test_demo import demo, expect
@@ -128,6 +131,18 @@ def test_demos_teach_calls_and_transcripts_show_them(agent_run):
     assert any("train/tool_errors" in point for point in wandb_files.history(log))
     tables = [file.read_text() for file in log.parent.rglob("*.table.json")]
     assert any("assistant: price(item=" in table and "tool: {" in table for table in tables)
+
+
+def test_an_agent_that_runs_out_of_turns_says_what_its_tool_answered(agent_run, monkeypatch):
+    @wraps(job_files.price)
+    def price(item, count=1):
+        raise ValueError("the shop is shut")
+
+    agent = Agent.load(agent_run, tools=[price])
+    again = Reply("", message=read_chat(worked("?", ("price", {"item": "a"}, "")), "")[1])
+    monkeypatch.setattr(Policy, "player", lambda *_, **__: replying(lambda episode: again))
+    with pytest.warns(UserWarning, match=r"Prompt 1 ran out .* the shop is shut"):
+        agent.reply("old a")
 
 
 def test_an_agent_replies_as_its_run_did_also_from_an_export_and_a_server(agent_run, tmp_path, cli):
