@@ -122,6 +122,16 @@ def test_a_model_is_exact_in_float32_however_its_weights_were_stored(stored):
     assert max(errors(model)) < 1e-4
 
 
+def test_the_kernels_do_not_depend_on_the_default_type():
+    model = adapted(dtype=torch.bfloat16).float()
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        ours = TreeEngine(model, 1024).score([(PROMPTS[0], (9, 10))]).logprobs
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert ours.equal(TreeEngine(model, 1024).score([(PROMPTS[0], (9, 10))]).logprobs)
+
+
 def test_long_replies_are_exact_with_every_weight_packed():
     assert max(errors(adapted(dtype=torch.bfloat16).float(), tree_budget=300, tokens=64)) < 1e-4
 

@@ -65,7 +65,8 @@ class Ranks:
 
     def scratch(self) -> tuple[int, Tensor]:
         if len(self._scratch) < (threads := torch.get_num_threads()):
-            self._scratch = torch.empty(threads, self._most_keys * (4 * loaded().lanes + 1))
+            size = self._most_keys * (4 * loaded().lanes + 1)
+            self._scratch = torch.empty(threads, size, dtype=torch.float32)
         return self._most_keys, self._scratch
 
 
@@ -93,7 +94,9 @@ def attend_back(
         return plain.attend_back(queries, pairs, plan, scale, window, gradient)
     ranks, threads = plan.ranks, torch.get_num_threads()
     results = queries.new_empty(queries.shape), queries.new_empty(queries.shape)
-    sums = torch.zeros(threads // math.gcd(threads, pairs.shape[1]), *pairs.shape)
+    sums = torch.zeros(
+        threads // math.gcd(threads, pairs.shape[1]), *pairs.shape, dtype=torch.float32
+    )
     given = queries, pairs.flatten(1), ranks.table, width, window or 0, float(scale)
     outputs = results[0], gradient, results[1], sums.flatten(2).flatten(0, 1)
     loaded().run("attend_back", *given, *outputs, *ranks.scratch())
@@ -107,6 +110,7 @@ def draw(logits: Tensor, temperature: float, points: Tensor) -> Tensor:
 
 
 def odds(logits: Tensor, temperature: float) -> tuple[Tensor, Tensor, Tensor]:
-    top, sums = torch.empty(len(logits), 1, dtype=torch.int64), torch.empty(len(logits), 2)
+    top = torch.empty(len(logits), 1, dtype=torch.int64)
+    sums = torch.empty(len(logits), 2, dtype=torch.float32)
     loaded().run("odds", logits, float(temperature), top, sums)
     return top[:, 0], sums[:, 0], sums[:, 1]

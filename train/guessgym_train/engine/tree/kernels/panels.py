@@ -46,7 +46,8 @@ class Panels:
             self._words = words.unflatten(0, (-1, width)).mT.flatten(1)
         else:
             count = -(-self._columns // width)
-            self._words = torch.zeros(count, (depth + -depth % _LINE) * library.lanes)
+            size = (depth + -depth % _LINE) * library.lanes
+            self._words = torch.zeros(count, size, dtype=torch.float32)
             library.run("pack", weights.contiguous(), self._words)
 
     @cached_property
@@ -80,7 +81,9 @@ class Panels:
         chunk = -(-count // max(chunks * _TILE, 1)) * _TILE or _TILE
         out = rows.new_empty(count, self._columns) if out is None else out
         operands = rows, self._words, down, up, onto, out, between
-        loaded().run("multiply", *operands, chunk, parts, torch.empty(threads, chunk * depth))
+        loaded().run(
+            "multiply", *operands, chunk, parts, self._words.new_empty(threads, chunk * depth)
+        )
         return out
 
 
