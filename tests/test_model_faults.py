@@ -77,7 +77,8 @@ def test_an_export_replies_as_its_run_did(quick, tokenizer, task_arguments, tmp_
     tokenizer.save_pretrained(model)
     Path(model, "generation_config.json").write_text('{"do_sample": true, "temperature": 9.0}')
     settings = {"lora_target_modules": ["lm_head", "down_proj"], "format_warmup_steps": 60}
-    settings |= {"chat_template_kwargs": '{"thinking": false}', "learning_rate": 0.03}
+    settings |= {"chat_template_kwargs": '{"thinking": false}', "learning_rate": 0.01}
+    settings |= {"dtype": "float32"}  # bf16's rounding decides how far so tiny a model learns
     with pytest.raises(InputError, match="lm_head"):
         train(quick(model_name_or_path=model, **settings))
     train(quick(model_name_or_path=model, max_steps=0, **settings))
