@@ -89,7 +89,8 @@ INLINE integer stage_keys(Block *b, integer start, int values, int words) {
 }
 
 /* The lanes' heads, as lanes × STRIDE. A lane with no query gets zeros. */
-INLINE void stage_queries(Block *b, Matrix from, int words, float *heads) {
+INLINE void stage_queries(Block *b, Matrix from, int words) {
+    float *heads = b->staged;
     const integer width = b->of->width >> words;
     for (int lane = 0; lane < b->used; lane++)
         stage_head(heads + lane * STRIDE, words ? words_of(from) : from, b->row[lane], b->column[lane] >> words, width);
@@ -108,7 +109,7 @@ INLINE void pair_rows(float *rows, integer count, integer width) {
 INLINE void score(Block *b, int paired, int values, Matrix from, float scale, vec *scores) {
     const integer depth = b->of->width >> paired;
     float across[STRIDE * MOST_LANES] __attribute__((aligned(64)));
-    stage_queries(b, from, paired, b->staged);
+    stage_queries(b, from, paired);
     for (integer c = 0; c < depth; c++) UNROLLED for (int lane = 0; lane < MOST_LANES; lane++)
         across[c * MOST_LANES + lane] = b->staged[lane * STRIDE + c];
     for (integer start = 0; start < b->count; start += BATCH)
@@ -173,7 +174,7 @@ INLINE void mix(Block *b, int paired, int values, const vec *weights, const vec 
 INLINE void spread(Block *b, int paired, int values, vec *weights, Matrix from, float scale, integer first_row) {
     const Matrix result = b->of->for_pairs;
     const integer width = b->of->width, column = (2 * b->head + values) * width;
-    stage_queries(b, from, 0, b->staged);
+    stage_queries(b, from, 0);
     if (paired) pair_rows(b->staged, MOST_LANES, width);
     for (integer n = 0; paired && n < b->count; n++) UNROLLED for (int v = 0; v < 2; v++)
         store((Matrix){(char *)(weights + 2 * n), .bf16 = 1}, 0, v * LANES, LANES, weights[2 * n + v]);
