@@ -8,7 +8,7 @@ usable = $(shell grep -qxF '$(CURDIR)' $1/installed 2>/dev/null && $1/bin/python
 remake = $(if $(call usable,$1),,FORCE)
 fresh = $(if $(call usable,$1),,$(PYTHON) -m venv --clear $1)
 
-.PHONY: install train test test-gpu lint FORCE
+.PHONY: install train test test-quick test-gpu lint FORCE
 install: .venv/installed
 
 train: .venv/installed
@@ -18,10 +18,13 @@ train: .venv/installed
 test: .venv/installed .venv-legacy/installed
 	GUESSGYM_LEGACY_VENV=.venv-legacy .venv/bin/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
+test-quick: .venv/installed
+	.venv/bin/pytest --numprocesses 2 --dist worksteal -m "not slow" $(ARGS)
+
 test-gpu: .venv/installed
 	@.venv/bin/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else \
 		"PyTorch finds no CUDA GPU here, so nothing was tested.")'
-	GUESSGYM_TEST_DEVICE=cuda .venv/bin/pytest tests/test_exactness.py tests/test_tree_parts.py
+	GUESSGYM_TEST_DEVICE=cuda .venv/bin/pytest tests/train/engine
 	.venv/bin/python scripts/benchmark.py --only beer long hints
 	.venv/bin/guessgym train --device cuda --max_steps 40 --report_to none \
 		--output_dir "$$(mktemp -d)/run"

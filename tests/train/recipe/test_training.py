@@ -17,6 +17,8 @@ from guessgym_train.flags import parse_flags
 from guessgym_train.models import loading
 from guessgym_train.recipe.health import HealthCheck
 from guessgym_train.recipe.muon import Muon
+from guessgym_train.recipe.preparation import make_game
+from guessgym_train.recipe.settings import resolve
 from guessgym_train.runs.folder import RunFolder
 from recipe_parts import episode_trainer, gradient, next_batch
 from samples import ROOT, VERIFIERS_IDS, beer_rows, messages_at, write_jsonl
@@ -362,3 +364,17 @@ def test_bfloat16_weights_train_and_their_adapter_counts(quick, trained_run, tmp
         for dtype in (torch.bfloat16, torch.float32)
     )
     assert low.dtype == torch.bfloat16 and (low - full).norm() < 0.05 * full.norm()
+
+
+@pytest.mark.parametrize(
+    ("given", "noted"),
+    [
+        ({}, False),
+        ({"max_completion_length": 64}, True),
+        ({"max_completion_length": 64, "sample_candidates": False}, False),
+    ],
+)
+def test_room_for_reasoning_names_sample_candidates(given, noted, quick, capsys):
+    config = quick(**given)
+    resolve(config, make_game(config))
+    assert ("--sample_candidates false" in capsys.readouterr().err) == noted

@@ -3,7 +3,6 @@
 import io
 import zipfile
 from collections import Counter
-from pathlib import Path
 
 import openpyxl
 import pyarrow
@@ -13,9 +12,10 @@ import pytest
 from guessgym import DataWarning, InputError, read_table
 from guessgym.data.tables import read_grid
 from guessgym.registry import load_task
+from samples import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
-FAULTS = Path(__file__).with_name("faults")
+FAULTS = ROOT / "tests/faults"
 TICKETS = {"billing": 5, "delivery": 5}
 
 

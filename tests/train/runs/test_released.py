@@ -11,10 +11,13 @@ from safetensors.torch import load_file
 
 import guessgym
 import guessgym_train
+from czech_beer_brand_name import CzechBeer
 from guessgym.registry import task_class
 from guessgym_cli import main
 from guessgym_train import Guesser
 from guessgym_train.flags import new_parser, parse_flags
+from guessgym_train.runs.folder import RunFolder
+from guessgym_train.runs.record import reopen
 from samples import ROOT, beer_rows, write_jsonl
 
 pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
@@ -171,3 +174,15 @@ def test_every_released_name_is_there(released, capsys):
         assert set(flags) <= set(
             new_parser()._option_string_actions if command == "train" else known
         )
+
+
+@pytest.mark.parametrize("release", ["683ca8f", "8d63f24"])
+def test_a_released_run_that_was_given_eval_size_40_keeps_its_half(release, tmp_path):
+    file = shutil.copy(
+        ROOT / "tests/released" / release / "finished/run.json", tmp_path / "run.json"
+    )
+    run, rows = json.loads(file.read_bytes()), write_jsonl(tmp_path / "a.jsonl", beer_rows(20))
+    run |= {"task_arguments": {"dataset_path": rows, "eval_size": 40}, "paths": {}}
+    file.write_text(json.dumps(run))
+    game = reopen(RunFolder(file.parent).read_run())
+    assert game.data_hash() == CzechBeer(dataset_path=rows, eval_size=30).data_hash()

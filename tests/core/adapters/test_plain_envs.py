@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-import as_written
+import user_envs
 from guessgym.adapters.verifiers.bridge import BridgedGame, Problem
 from guessgym.episode import openings, play, replying
 from guessgym.evaluation.trial import try_out
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
 
 
 def game(name):
-    return open_game(f"as_written:{name}", {})
+    return open_game(f"user_envs:{name}", {})
 
 
 @pytest.mark.parametrize(
@@ -48,15 +48,15 @@ def test_unlike_episodes_are_found_and_the_change_is_named(name, advice):
 )
 def test_slow_steps_wait_side_by_side_where_the_env_allows(name, together):
     assert not list(try_out(slow := game(name)))
-    as_written.SlowWithAConnection.now = as_written.SlowWithAConnection.most = 0
+    user_envs.SlowWithAConnection.now = user_envs.SlowWithAConnection.most = 0
     assert [r.reward for r in scripted(slow, slow.held_out(4), lambda _: "a")] == [2] * 4
-    assert (as_written.SlowWithAConnection.most > 1) == together
+    assert (user_envs.SlowWithAConnection.most > 1) == together
 
 
 def test_a_run_opens_few_envs_and_closes_all(quick):
-    train(quick(env_id="as_written:Counted", env_args=None, max_eval_examples=100, max_steps=1))
+    train(quick(env_id="user_envs:Counted", env_args=None, max_eval_examples=100, max_steps=1))
     gc.collect()
-    assert as_written.Counted.most <= 65 and as_written.Counted.open == 0
+    assert user_envs.Counted.most <= 65 and user_envs.Counted.open == 0
 
 
 def test_a_chat_that_is_not_kept_up_gets_the_new_observation():
@@ -74,7 +74,7 @@ def test_calls_in_an_envs_chat_are_rendered():
 
 @pytest.mark.parametrize("name", ["Prints", "OddMetric"])
 def test_json_stays_valid(name, server, cli):
-    output = cli("eval", f"as_written:{name}", "-m", "m", "-b", server.url, "-n", 6, "--json")[1]
+    output = cli("eval", f"user_envs:{name}", "-m", "m", "-b", server.url, "-n", 6, "--json")[1]
     assert json.loads(output, parse_constant=pytest.fail)["rollouts"] == 6
 
 
@@ -88,21 +88,21 @@ def test_json_stays_valid(name, server, cli):
 )
 def test_a_wrong_return_is_one_message_with_its_episode(name, cause, tiny_model, cli):
     status, _, errors = cli(
-        "train", "--env", f"as_written:{name}", "--model_name_or_path", tiny_model
+        "train", "--env", f"user_envs:{name}", "--model_name_or_path", tiny_model
     )
     assert status == 2 and cause in errors and "seed=1000000" in errors
 
 
 def test_an_env_that_hangs_is_stopped_and_says_where(quick):
     main = threading.main_thread().ident
-    pay = as_written.Hangs.pay
+    pay = user_envs.Hangs.pay
 
     def signalling(self, action):
         threading.Timer(0.05, signal.pthread_kill, [main, signal.SIGTERM]).start()
         pay(self, action)
 
     with pytest.raises(KeyboardInterrupt, match="was running in train episode seed=1000000"):
-        train(quick(env_args=None), type("Hanging", (as_written.Hangs,), {"pay": signalling})())
+        train(quick(env_args=None), type("Hanging", (user_envs.Hangs,), {"pay": signalling})())
 
 
 def test_an_apis_reasoning_is_kept_from_the_env_but_not_from_the_transcript(server, cli, tmp_path):

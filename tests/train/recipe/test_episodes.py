@@ -25,7 +25,7 @@ from recipe_parts import episode_trainer, gradient, next_batch
 from samples import ROOT, messages_at, play, read_jsonl, torchrun
 
 pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
-GAMES = ROOT / "tests/games.py"
+GAMES = ROOT / "tests/support/games.py"
 ASK = "<ask>more</ask>"
 FORGETFUL = (
     "{% for m in messages %}{{ '…' if m.role == 'assistant' and not loop.last else m.content }}"
@@ -115,7 +115,7 @@ def test_an_env_that_raises_stops_the_run_and_loses_nothing(flags, tmp_path, cli
 def test_two_processes_play_episodes_of_different_lengths(flags, tmp_path):
     flags += ["--env", "CzechBeerHints-v0", "--max_steps", "2", "--format_warmup_steps", "1"]
     flags += ["--prompts_per_step", "3", "--per_device_train_batch_size", "36"]
-    torchrun(tmp_path, ROOT / "tests/two_processes.py", *flags, "--output_dir", "run")
+    torchrun(tmp_path, ROOT / "tests/support/two_processes.py", *flags, "--output_dir", "run")
     main, other = (torch.load(tmp_path / f"rank{rank}.pt")["weights"] for rank in range(2))
     torch.testing.assert_close(main, other, rtol=0, atol=0)
     assert "model, 3 hints" in RunFolder(tmp_path / "run").read("summary.json")["baselines"]

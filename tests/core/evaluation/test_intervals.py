@@ -2,7 +2,6 @@
 
 import random
 import tracemalloc
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -14,6 +13,7 @@ from guessgym.evaluation.comparison import compare
 from guessgym.evaluation.statistics import estimate, estimates, written
 from guessgym.registry import load_task
 from guessgym.rollouts import Rollout
+from samples import ROOT
 
 
 def rollouts(rewards, **extra):
@@ -66,7 +66,7 @@ def test_only_shared_metrics_are_compared():
 
 
 def test_tfidf_reads_a_script_without_spaces():
-    task = load_task("Classify-v0", {"data_path": Path(__file__).parent / "faults/chinese.csv"})
+    task = load_task("Classify-v0", {"data_path": ROOT / "tests/faults/chinese.csv"})
     held_out = task.examples("eval")
     assert tfidf_answers(task.examples("train"), held_out) == [e.answer for e in held_out]
 

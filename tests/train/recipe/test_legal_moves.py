@@ -26,11 +26,11 @@ from guessgym_train.recipe.replays import moves_of, replay
 from guessgym_train.recipe.rules import ENDED, Move, Trajectory, credit
 from guessgym_train.runs.folder import RunFolder
 from guessgym_train.runs.record import reopen
+from pages import demo, expect
 from samples import ROOT, read_jsonl
-from test_demo import demo, expect
 
 pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
-CROSSROADS = f"{ROOT}/tests/games.py:Crossroads"
+CROSSROADS = f"{ROOT}/tests/support/games.py:Crossroads"
 
 
 def credited(game, steps):

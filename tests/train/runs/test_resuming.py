@@ -177,7 +177,7 @@ def test_two_processes_end_with_equal_weights_though_one_has_no_advantage(flags,
         "--tree_token_budget",
         "150",
     ]
-    torchrun(tmp_path, ROOT / "tests/two_processes.py", *flags, *settings)
+    torchrun(tmp_path, ROOT / "tests/support/two_processes.py", *flags, *settings)
     main, other = (torch.load(tmp_path / f"rank{rank}.pt") for rank in range(2))
     torch.testing.assert_close(main["weights"], other["weights"], rtol=0, atol=0)
     assert any(weight.any() for name, weight in other["weights"].items() if "lora_B" in name)

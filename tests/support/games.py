@@ -1,4 +1,4 @@
-"""Environments as a user would write them, named in tests as `tests/games.py:Name`."""
+"""Environments as a user would write them, named in tests as `tests/support/games.py:Name`."""
 
 import os
 

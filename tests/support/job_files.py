@@ -1,4 +1,4 @@
-"""A job as a user would write it, named in tests as `tests/job_files.py:name`."""
+"""A job as a user would write it, named in tests as `tests/support/job_files.py:name`."""
 
 import asyncio
 import sqlite3

@@ -2,7 +2,6 @@
 
 import json
 import warnings
-from pathlib import Path
 
 import pyarrow
 import pyarrow.parquet
@@ -11,10 +10,10 @@ import pytest
 from czech_beer_brand_name.photos.sources import find_photos
 from guessgym import DataWarning, InputError
 from guessgym.registry import load_task
-from samples import write_jsonl
+from samples import ROOT, write_jsonl
 
 pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
-FAULTS = Path(__file__).with_name("faults")
+FAULTS = ROOT / "tests/faults"
 
 
 def classify(path, **arguments):

@@ -69,3 +69,8 @@ def test_repeating_the_question_teaches_far_less_than_a_right_answer(quick):
     groups = [group(f"{example.text} {example.answer}"), group(example.answer)]
     [echo], _, [right], _ = advantage.samples(groups, SimpleNamespace(settings=rule))
     assert 0 < echo.weight < right.weight / 5
+
+
+def test_reasoning_gym_takes_a_system_prompt():
+    game = open_game("reasoning-gym/chain_sum", {"size": 10, "system_prompt": "Be."})
+    assert game.prompt_for("?")[0] == {"role": "system", "content": "Be."}

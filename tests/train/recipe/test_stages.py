@@ -155,7 +155,7 @@ def test_two_processes_imitate_as_one_does(quick, tiny_model, task_arguments, tm
     settings = {**STEPS, "max_steps": 0, "use_muon": False, "optim": "sgd", "prompts_per_step": 4}
     train(config := quick("one", **settings))
     flags = [f"--{name}={value}" for name, value in config.given.items()]
-    torchrun(tmp_path, ROOT / "tests/two_processes.py", *flags, "--output_dir", "two")
+    torchrun(tmp_path, ROOT / "tests/support/two_processes.py", *flags, "--output_dir", "two")
     torch.testing.assert_close(adapter(tmp_path / "one"), adapter(tmp_path / "two"))
     assert (tmp_path / "two/supervised/checkpoint-4/episodes_1.pt").exists()
 

@@ -1,46 +1,17 @@
 """`guessgym demo` in a real browser."""
 
 import re
-import subprocess
-from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import expect
 
 from guessgym import read_table
 from guessgym_train import train
 from guessgym_train.runs.folder import RunFolder
-from samples import BIN, ROOT, free_port, write_jsonl
+from pages import demo, expect
+from samples import ROOT, write_jsonl
 
 pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
 MARKUP = "<img src=x onerror=\"document.title='run'\">**b**"
-expect.set_options(timeout=60_000)
-
-
-@contextmanager
-def demo(run, browser):
-    """The open page. Whatever it asks of another host is stopped, and fails the test."""
-    port, outside = free_port(), []
-    address, command = (
-        f"http://127.0.0.1:{port}",
-        [BIN / "guessgym", "demo", run, "--port", str(port)],
-    )
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert any(address in line for line in process.stdout)
-            page = browser.new_page()
-            page.set_default_timeout(60_000)
-            page.route(
-                lambda url: not url.startswith(address),
-                lambda route: (outside.append(route.request.url), route.abort()),
-            )
-            page.goto(address)
-            yield page
-            assert (outside, page.title()) == ([], "guessgym")
-            process.terminate()
-            process.wait(60)
-        finally:
-            process.kill()
 
 
 def test_a_text_is_ranked_and_a_table_is_labelled(trained_run, browser, tmp_path, monkeypatch):
@@ -69,7 +40,7 @@ def test_a_text_is_ranked_and_a_table_is_labelled(trained_run, browser, tmp_path
 
 
 def test_a_game_is_watched_and_played(quick, browser, tmp_path):
-    train(quick(env_id=f"{ROOT}/tests/games.py:Echo", env_args='{"letters": "a"}'))
+    train(quick(env_id=f"{ROOT}/tests/support/games.py:Echo", env_args='{"letters": "a"}'))
     with demo(tmp_path / "run", browser) as page:
         story, typed = page.get_by_label("Transcript"), page.get_by_label("Your reply")
         for reply, shown in ((MARKUP, "a"), ("a", "a\n\nNot solved, for a reward of 1.00.")):

@@ -66,7 +66,7 @@ def test_a_resumed_run_equals_an_unbroken_one_and_stock_trl_reads_its_checkpoint
 
 
 def test_two_processes(llama, tmp_path):
-    torchrun(tmp_path, ROOT / "tests/comparison.py", llama, tmp_path)
+    torchrun(tmp_path, ROOT / "tests/support/comparison.py", llama, tmp_path)
     assert sorted(path.name for path in tmp_path.glob("same-*")) == ["same-0", "same-1"]
 
 

@@ -21,9 +21,9 @@ from guessgym_train import Agent, TrainConfig, train
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.models.policy import Policy
 from guessgym_train.runs.folder import RunFolder
+from loopback import is_up
+from pages import demo, expect
 from samples import BIN, ROOT, free_port, write_jsonl
-from test_demo import demo, expect
-from test_predict import is_up
 from tiny import save_tiny_model, tiny_tokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
@@ -93,7 +93,7 @@ def test_broken_and_cut_off_calls_are_kept_apart_from_a_good_one(template, text)
 def agent_run(tmp_path_factory):
     """A tiny model that has learned to ask for a price. Its job's files lie beside the run."""
     folder = tmp_path_factory.mktemp("job")
-    shutil.copy(ROOT / "tests/job_files.py", folder / "mine.py")
+    shutil.copy(ROOT / "tests/support/job_files.py", folder / "mine.py")
     words = ["old", "red", "gold", "tall", "neat", "worn", "dark", "pale", "wide", "bold"]
     rows = [{"question": f"{w} {i}", "answer": p} for w in words for i, p in (("a", 1), ("b", 2))]
     demos = [
@@ -187,7 +187,7 @@ def test_a_run_on_a_job_is_evaluated_and_resumed_from_anywhere(
     tiny_model, tmp_path, cli, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    shutil.copy(ROOT / "tests/job_files.py", "mine.py")
+    shutil.copy(ROOT / "tests/support/job_files.py", "mine.py")
     write_jsonl(tmp_path / "rows.jsonl", [{"prompt": f"Say {n}", "answer": n} for n in range(20)])
     other = write_jsonl(tmp_path / "other.jsonl", [{"prompt": "new", "answer": 1}])
     flags = [

@@ -14,7 +14,7 @@ from loopback import completion
 from samples import ROOT, read_jsonl, write_jsonl
 
 pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
-JOB = ROOT / "tests/job_files.py"
+JOB = ROOT / "tests/support/job_files.py"
 ROWS = [{"question": f"Say {n}", "answer": n} for n in range(20)]
 
 

@@ -11,7 +11,7 @@ from guessgym_train.runs.folder import RunFolder
 from loopback import completion
 from samples import BIN, ROOT, read_jsonl
 
-FOREIGN = ROOT / "tests/foreign"
+FOREIGN = ROOT / "tests/support/foreign"
 
 
 @pytest.fixture(params=["new_style", "old_style"])

@@ -154,3 +154,10 @@ def test_a_perfect_score_on_few_rows_is_not_certain():
     assert estimate([1] * 30, list("abcdefghij") * 3, True)["low"] == pytest.approx(
         0.722, abs=0.001
     )
+
+
+@pytest.mark.parametrize(("count", "warned"), [(40, False), (50, True)])
+def test_eval_says_what_to_raise_for_more_examples(count, warned, server, cli):
+    flags = ["-m", "m", "-b", server.url, "-n", count, "-a", {"num_examples": 200}]
+    said = cli("eval", "word_count", *flags)[2]
+    assert ("eval has 40 examples. For more, raise num_examples" in said) == warned

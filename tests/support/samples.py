@@ -17,7 +17,7 @@ from guessgym.game import Case
 from guessgym.loader import game_of
 from guessgym.rollouts import scripted
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 VERIFIERS_IDS = {
     "CzechBeer-v0": "czech-beer-brand-name",

@@ -15,6 +15,7 @@ from guessgym_train import Guesser
 from guessgym_train.engine.plain import PlainEngine
 from guessgym_train.predict.confidence import Platt, calibration_error
 from guessgym_train.runs.folder import RunFolder
+from loopback import is_up
 from samples import BIN, EMBLEMS, beer_rows, free_port, write_jsonl
 
 pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
@@ -137,10 +138,3 @@ def test_an_export_with_its_prompt_answers_a_bare_message(trained_run, solved, t
     texts = [rollout.text for rollout in solved]
     run, exported = (Guesser.load(folder).confidence(texts) for folder in (trained_run, export))
     np.testing.assert_allclose(exported, run, atol=1e-3)
-
-
-def is_up(client):
-    try:
-        return client.get("/health").is_success
-    except httpx.ConnectError:
-        return False

@@ -6,6 +6,8 @@ import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
+
 
 def completion(content, finish="stop", **message):
     choice = {"index": 0, "finish_reason": finish}
@@ -69,3 +71,10 @@ class Server:
     def __exit__(self, *exception):
         self._http.shutdown()
         self._http.server_close()
+
+
+def is_up(client):
+    try:
+        return client.get("/health").is_success
+    except httpx.ConnectError:
+        return False
