@@ -21,10 +21,11 @@ from guessgym_train.runs.record import reopen
 from samples import ROOT, beer_rows, write_jsonl
 
 pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
-since_8d63f24 = pytest.mark.parametrize("released", ["8d63f24"], indirect=True)
+since_8d63f24 = pytest.mark.parametrize("released", ["8d63f24", "1a617a3"], indirect=True)
+since_1a617a3 = pytest.mark.parametrize("released", ["1a617a3"], indirect=True)
 
 
-@pytest.fixture(params=["683ca8f", "8d63f24"])
+@pytest.fixture(params=["683ca8f", "8d63f24", "1a617a3"])
 def released(request, tmp_path):
     folder = shutil.copytree(ROOT / "tests/released" / request.param, tmp_path / request.param)
     for file in folder.rglob("*.json*"):
@@ -102,7 +103,7 @@ def test_an_export_without_a_card_asks_for_its_run(released):
 
 def test_an_interrupted_run_ends_as_it_would_have(released, cli):
     assert cli("train", "--resume_from_checkpoint", released / "interrupted")[0] == 0
-    objective = {"683ca8f": "advantage", "8d63f24": "likelihood"}[released.name]
+    objective = "advantage" if released.name == "683ca8f" else "likelihood"
     assert stored(released, "interrupted/summary.json")["config"]["objective"] == objective
     runs = (released / name / "adapter_model.safetensors" for name in ("interrupted", "finished"))
     torch.testing.assert_close(*map(load_file, runs), rtol=0, atol=1e-3)
@@ -113,6 +114,31 @@ def test_a_game_resumes_with_the_replies_that_it_had_sampled(released, cli):
     assert cli("train", "--resume_from_checkpoint", released / "game-interrupted")[0] == 0
     files = (f"game-{name}/adapter_model.safetensors" for name in ("interrupted", "finished"))
     torch.testing.assert_close(*(load_file(released / f) for f in files), rtol=0, atol=1e-3)
+
+
+@since_1a617a3
+@pytest.mark.usefixtures("float32")
+def test_a_job_scores_what_it_scored(released, cli):
+    status, output, _ = cli("eval", "-m", released / "job-finished", "--json")
+    assert status == 0
+    assert_holds(json.loads(output), stored(released, "outputs.json")["job"])
+
+
+@since_1a617a3
+def test_a_job_interrupted_among_its_demos_ends_as_it_would_have(released, cli):
+    assert cli("train", "--resume_from_checkpoint", released / "job-interrupted")[0] == 0
+    files = (f"job-{name}/adapter_model.safetensors" for name in ("interrupted", "finished"))
+    torch.testing.assert_close(*(load_file(released / f) for f in files), rtol=0, atol=1e-3)
+
+
+@since_1a617a3
+def test_a_run_with_a_curriculum_resumes_and_keeps_its_best_adapter(released, cli):
+    run = released / "curriculum-interrupted"
+    assert cli("train", "--resume_from_checkpoint", run)[0] == 0
+    stages = stored(run, "summary.json")["stages"]
+    assert stages["grpo"]["format_reward"] == 1
+    assert stages["grpo"]["reward"] > stages["base"]["reward"]
+    assert (run / "best/adapter_model.safetensors").exists()
 
 
 @since_8d63f24
@@ -140,7 +166,8 @@ def test_a_finished_classifier_goes_on_from_its_adapter_or_refuses(released, cli
 @since_8d63f24
 def test_presets_keep_their_settings(released):
     presets = stored(released, "names.json")["presets"]
-    del presets["guess_number"]  # it now has the defaults for legal replies
+    if released.name == "8d63f24":
+        del presets["guess_number"]  # it now has the defaults for legal replies
     for name, settings in presets.items():
         assert settings.items() <= parse_flags(["--config", name]).settings.items(), name
 
