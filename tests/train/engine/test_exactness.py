@@ -235,7 +235,6 @@ def test_restricted_sampling_renormalises_at_each_fork():
             {"layer_types": ["linear_attention"] * 2 + ["full_attention"]},
             "recurrent",
         ),
-        ("lfm2", {"layer_types": ["conv", "full_attention", "conv"]}, "recurrent"),
         ("bloom", {}, "attention"),
     ],
 )

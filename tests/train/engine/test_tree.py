@@ -1,13 +1,12 @@
 """The written-out layer, its caches, speculation and threads: none may change what is computed."""
 
-import copy
 import itertools
 import time
 
 import pytest
 import torch
-from peft import LoraConfig, get_peft_model
 
+from against_transformers import ADAPTERS, PROMPTS, adapted, errors
 from guessgym_train.engine import cores, safety
 from guessgym_train.engine.base import ReplySet, Sampling
 from guessgym_train.engine.plain import PlainEngine
@@ -16,50 +15,6 @@ from guessgym_train.engine.tree.kernels import packing
 from guessgym_train.engine.tree.speculation import RecentReplies
 from guessgym_train.models.loading import add_adapter
 from tiny import DEVICE, FAMILIES, OTHER_FAMILIES, make_tiny_model
-
-PROMPTS = [tuple(range(20, 100)) + ending for ending in [(5,), (5, 6), (7, 8, 9)]] * 4
-ADAPTERS = {
-    "none": None,
-    "everywhere": {"target_modules": "all-linear"},
-    "uneven": {"target_modules": ["q_proj", "v_proj", "up_proj"], "rank_pattern": {"v_proj": 2}},
-    "with biases": {"target_modules": "all-linear", "bias": "all", "use_rslora": True},
-    "DoRA": {"target_modules": "all-linear", "use_dora": True},
-}
-
-
-def adapted(family="llama", adapter="everywhere", dtype=torch.float32, **sizes):
-    model = make_tiny_model(family, initializer_range=0.1, **sizes).to(dtype)
-    if ADAPTERS[adapter]:
-        model = get_peft_model(model, LoraConfig(r=4, **ADAPTERS[adapter]))
-    for name, weight in model.named_parameters():
-        if "lora_B" in name or "norm" in name or "bias" in name:
-            weight.data += 0.1 * torch.randn(weight.shape)
-    return model.to(DEVICE).train()
-
-
-def gradient(model, logprobs):
-    loss = logprobs @ torch.linspace(-1, 2, len(logprobs), device=DEVICE)
-    parts = torch.autograd.grad(loss, [p for p in model.parameters() if p.requires_grad])
-    return torch.cat([part.flatten() for part in parts]).float()
-
-
-def errors(model, update_budget=1024, tree_budget=1024, prompts=PROMPTS, tokens=6):
-    """Of log-probabilities and gradient, against transformers' own pass in float32."""
-    plain, engine = copy.deepcopy(model).float(), TreeEngine(model, 1024)
-    engine.reset(update_budget)
-    pairs = list(zip(prompts, engine.sample(prompts, Sampling(tokens, (), 1)), strict=True))
-    engine.token_budget = tree_budget
-    ours, theirs = engine.score(pairs).logprobs, []
-    for prompt, reply in pairs:
-        with torch.autocast(DEVICE, enabled=False):
-            logits = plain(input_ids=torch.tensor([prompt + reply[:-1]], device=DEVICE)).logits[
-                0, -len(reply) :
-            ]
-        theirs.append(logits.log_softmax(dim=-1)[range(len(reply)), reply])
-    theirs = torch.cat(theirs)
-    with torch.autocast(DEVICE, enabled=False):
-        actual, expected = gradient(model, ours), gradient(plain, theirs)
-    return (ours - theirs).abs().max(), (actual - expected).norm() / expected.norm()
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)

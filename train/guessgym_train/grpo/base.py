@@ -10,6 +10,7 @@ from torch import Tensor
 
 from guessgym_train.engine.base import Engine, Pair, Sampling, Scores, Scoring, patched
 from guessgym_train.engine.plain import until_stop
+from guessgym_train.grpo.obstacles import lacks_experts
 from guessgym_train.grpo.window import Window
 
 Batch = dict[str, Any]  # as TRL makes it, with a row for each completion
@@ -21,6 +22,14 @@ class EngineTrainer(trl.GRPOTrainer):
     _micro_step: int | None = None  # within the optimizer step, while one runs
     _micro_steps_done = 0
     _loss_batch: Batch | None = None
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.aux_loss_enabled: bool = self.aux_loss_enabled and self._keeps_balancing_loss()
+
+    def _keeps_balancing_loss(self) -> bool:
+        """Tell whether to keep the loss that TRL turns on from the model's own config."""
+        return bool(self.args.router_aux_loss_coef) and not lacks_experts(self.model)
 
     def _sampling(self, prompts: list[list[int]], images: Any) -> Sampling | None:
         """None leaves these prompts to TRL's own sampler."""

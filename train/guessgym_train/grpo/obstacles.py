@@ -36,6 +36,11 @@ def is_sharded(args: Any) -> bool:
     return bool(by_plugin or engine in ("FSDP", "DEEPSPEED"))
 
 
+def lacks_experts(model: Any) -> bool:
+    """Tell whether it is a dense model of a family that may have experts, as Granite 4.0 is."""
+    return getattr(model.config.get_text_config(), "num_local_experts", None) == 0
+
+
 def sampling_of(model: Any, settings: GenerationConfig) -> Sampling | str:
     """What `model.generate` would do with `settings`, or why an engine cannot do it."""
     base = without_adapter(model)

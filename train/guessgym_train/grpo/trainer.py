@@ -73,6 +73,9 @@ class GRPOTrainer(EngineTrainer):
         finally:
             self._engine = TreeEngine(self.model, 0, RecentReplies())  # frees its buffers
 
+    def _keeps_balancing_loss(self) -> bool:
+        return True
+
     def _begin(self) -> None:
         self._engine = TreeEngine(self.model, 0, RecentReplies())
         self._fingerprint: _Fingerprint | None = None
@@ -92,6 +95,7 @@ class GRPOTrainer(EngineTrainer):
 
     def _obstacle(self, model: Any, longest: int, balancing_loss: bool = False) -> str | None:
         temperature = obstacles.scoring_temperature(model)
+        balancing_loss = balancing_loss and not obstacles.lacks_experts(model)
         return (
             obstacles.settings_obstacle(self.args)
             or ("the experts' balancing loss is on (router_aux_loss_coef)" * balancing_loss)
@@ -120,7 +124,7 @@ class GRPOTrainer(EngineTrainer):
     def _get_per_token_logps_and_entropies(self, *args: Any, **kwargs: Any) -> Any:
         """TRL calls this for the loss, and before it for the old and the reference policy."""
         if self._window and self._loss_batch:
-            return *self._in_rows(self._loss_batch, self._window.take()), None
+            return *self._in_rows(self._loss_batch, self._window.take()), self._no_loss()
         given = _SCORING.bind(self, *args, **kwargs).arguments
         wrapper, width = given["model"], given["logits_to_keep"]
         batches: list[Batch] = [{"sampling_mask": given.get("sampling_mask")}]
@@ -159,7 +163,10 @@ class GRPOTrainer(EngineTrainer):
             temperature=obstacles.scoring_temperature(model),
             entropy_gradient=self._entropy_bonus_enabled or batches[0] is not self._loss_batch,
         )
-        return logprobs, entropy if given.get("compute_entropy") else None, None
+        return logprobs, entropy if given.get("compute_entropy") else None, self._no_loss()
+
+    def _no_loss(self) -> torch.Tensor:
+        return torch.zeros((), device=self.accelerator.device)
 
     def _step_is_trls_own(self) -> bool:
         """Only then can nothing tell whether its micro-batches were scored together."""

@@ -11,19 +11,16 @@ from torch import Tensor
 
 from guessgym_train.engine.base import Engine, Pair, ReplySet, Sampling, Scoring, Tokens
 from guessgym_train.engine.tree.activations import ActivationCache, Recall
-from guessgym_train.engine.tree.cache import KVCache
+from guessgym_train.engine.tree.cache import HISTORY_BUDGETS, KVCache
 from guessgym_train.engine.tree.forward import TreeModel
 from guessgym_train.engine.tree.frozen import FrozenLayerCache
 from guessgym_train.engine.tree.head import Positions
-from guessgym_train.engine.tree.layers import TreePass
-from guessgym_train.engine.tree.plan import AttentionPlan
 from guessgym_train.engine.tree.sampler import (
-    HISTORY_BUDGETS,
     LOGITS_PER_PASS,
     TreeSampler,
-    make_room,
 )
 from guessgym_train.engine.tree.speculation import RecentReplies
+from guessgym_train.engine.tree.tree_pass import TreePass
 from guessgym_train.engine.tree.trie import PrefixTree, count_nodes, within_budget
 
 _MOST_RECALLED = 4096  # nodes to which a tree may grow if all its layers are looked up
@@ -74,7 +71,7 @@ class TreeEngine(Engine):
     def states(self, sequences: Sequence[Tokens]) -> Iterator[Tensor]:
         cache = self._kv_cache()
         for run in within_budget(sequences, self.token_budget):
-            make_room(cache, self.token_budget)
+            cache.make_room(self.token_budget)
             paths = list(map(cache.tree.add, sequences[run]))
             cache.compute()
             yield from (cache.hidden[path.tolist()] for path in paths)
@@ -90,11 +87,11 @@ class TreeEngine(Engine):
             self._cache = KVCache(model, self._forward, recording)
         return self._cache
 
-    def _forward(self, model: TreeModel, tree: PrefixTree, context: TreePass) -> Tensor:
+    def _forward(self, model: TreeModel, context: TreePass) -> Tensor:
         self.before_pass()
         frozen = self._frozen
-        below = frozen.below(tree.tokens, context) if frozen and frozen.depth else None
-        return model.hidden(tree.tokens, context, below)
+        below = frozen.below(context) if frozen and frozen.depth else None
+        return model.hidden(context, below)
 
     def _passes(
         self, pairs: list[Pair], scoring: Scoring
@@ -110,7 +107,7 @@ class TreeEngine(Engine):
     def _cached_passes(
         self, pairs: list[Pair], cache: KVCache
     ) -> Iterator[tuple[list[Pair], Callable[[], Positions]]]:
-        make_room(cache, self.token_budget)
+        cache.make_room(self.token_budget)
         predictors = cache.tree.predictors(pairs)
         cache.compute()
 
@@ -155,10 +152,10 @@ class TreeEngine(Engine):
     ) -> Positions:
         tree, device = PrefixTree(), model.device
         nodes, rows = _distinct(tree.predictors(pairs), device)
-        context = TreePass(AttentionPlan(tree, None, device))
+        context = TreePass(tree, None, device)
         if recorded and recorded[1] is self._activations.kept:  # else it has been rewound
             context.recall = Recall(self._activations, tree.nodes_in(recorded[0]), device)
-        return Positions(model.head, self._forward(model, tree, context)[nodes], rows)
+        return Positions(model.head, self._forward(model, context)[nodes], rows)
 
 
 def _distinct(nodes: list[int], device: torch.device) -> tuple[list[int], Tensor]:

@@ -1,81 +1,132 @@
 """A model's forward pass over the new nodes of a tree. Outside such a pass it is left as it is."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface
+from transformers import AttentionInterface, PreTrainedModel
 
 from guessgym_train.engine.base import patched
 from guessgym_train.engine.safety import without_adapter
 from guessgym_train.engine.tree.attention import tree_attention
+from guessgym_train.engine.tree.families import design_of, lfm2
+from guessgym_train.engine.tree.fused.layer import FusedLayer
 from guessgym_train.engine.tree.head import Head
-from guessgym_train.engine.tree.layers import FusedLayer, TreePass
+from guessgym_train.engine.tree.tree_pass import TreePass
 
 _IMPLEMENTATION = "prefix_tree"
 AttentionInterface.register(_IMPLEMENTATION, tree_attention)
 
+LayerForward = Callable[..., Tensor]
 
-def decoder_layers(model: Any) -> list[Any]:
+
+def decoder_layers(model: PreTrainedModel) -> list[nn.Module]:
+    """Return the layers of the model's text decoder, from the lowest up."""
     depth = model.config.get_text_config().num_hidden_layers
-    lists = [m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth]
-    return list(lists[-1]) if lists else []  # a vision tower comes first
+    stacks = [
+        module
+        for module in model.modules()
+        if isinstance(module, nn.ModuleList) and len(module) == depth
+    ]
+    # A vision tower of the same depth would come first.
+    return list(stacks[-1]) if stacks else []
+
+
+class LowerLayers(NamedTuple):
+    """The output of a model's lowest layers, where it is known without running them."""
+
+    depth: int
+    output: Tensor
 
 
 class TreeModel:
-    """It holds until the weights, or the adapters in use, change."""
+    """A model that runs on a tree. It holds until the weights, or the adapters in use, change."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: PreTrainedModel) -> None:
         base = without_adapter(model)
-        self._decoder, self.device = base.get_decoder(), base.device
+        self._decoder = base.get_decoder()
+        self.device = base.device
         self.head = Head(base.get_output_embeddings(), base.config.get_text_config())
         self.layers = decoder_layers(self._decoder)
-        self.fused = {layer: fused for layer in self.layers if (fused := FusedLayer.of(layer))}
+        self.fused: dict[nn.Module, FusedLayer] = {}
+        self._unfused_convolutions: list[nn.Module] = []
+        for layer in self.layers:
+            design = design_of(layer)
+            fused = FusedLayer.of(layer, design) if design else None
+            if fused:
+                self.fused[layer] = fused
+            else:
+                self._unfused_convolutions += lfm2.convolution_blocks(layer)
 
-    def hidden(
-        self, tokens: Sequence[int], context: TreePass, below: tuple[int, Tensor] | None = None
-    ) -> Tensor:
-        """The last hidden state of each node. `below` is a number of layers, and their output."""
-        depth, known = below or (0, None)
-        stand_ins = {layer: lambda *_, **__: known for layer in self.layers[:depth]}
-        return self._run(tokens, context, stand_ins)
+    def hidden(self, tree_pass: TreePass, below: LowerLayers | None = None) -> Tensor:
+        """Return the last hidden state of each node of the pass."""
+        if below is None:
+            return self._run(tree_pass, {})
 
-    def lower_output(self, tokens: Sequence[int], context: TreePass, depth: int) -> Tensor:
-        """That of the lowest `depth` layers."""
-        seen: list[Tensor] = []
-        skip = lambda hidden, *_, **__: seen.append(hidden) or hidden  # type: ignore[func-returns-value]  # noqa: E731
-        self._run(tokens, context, dict.fromkeys(self.layers[depth:], skip))
-        return seen[0][0]
+        def give_known_output(*_: object, **__: object) -> Tensor:
+            return below.output[None]
 
-    def _run(self, tokens: Sequence[int], context: TreePass, stand_ins: dict[Any, Any]) -> Tensor:
-        depths = [len(path) - 1 for path in context.plan.paths]
-        with self._attending(), ExitStack() as stack:
+        return self._run(tree_pass, dict.fromkeys(self.layers[: below.depth], give_known_output))
+
+    def lower_output(self, tree_pass: TreePass, depth: int) -> Tensor:
+        """Return the output of the lowest `depth` layers, without running the others."""
+        inputs: list[Tensor] = []
+
+        def pass_through(hidden: Tensor, *_: object, **__: object) -> Tensor:
+            inputs.append(hidden)
+            return hidden
+
+        self._run(tree_pass, dict.fromkeys(self.layers[depth:], pass_through))
+        return inputs[0][0]
+
+    def _run(self, tree_pass: TreePass, stand_ins: Mapping[nn.Module, LayerForward]) -> Tensor:
+        """Run the decoder on a batch of one row, in which a node's position is its depth."""
+        positions = [len(path) - 1 for path in tree_pass.plan.paths]
+        tokens = tree_pass.tokens[-len(positions) :]
+        with self._mixing_on_tree(), ExitStack() as patches:
             for layer in self.layers:
-                if layer in stand_ins or layer in self.fused:
-                    forward = stand_ins.get(layer) or partial(self.fused[layer].forward, context)
-                    stack.enter_context(patched(layer, forward=forward))
-                elif checkpoint := vars(layer).get("_gradient_checkpointing_func"):
-                    again = partial(self._checkpointed, checkpoint)
-                    stack.enter_context(patched(layer, _gradient_checkpointing_func=again))
+                patches.enter_context(patched(layer, **self._replacements(layer, stand_ins)))
             output = self._decoder(
-                input_ids=torch.tensor([tokens[-len(depths) :]], device=self.device),
-                position_ids=torch.tensor([depths], device=self.device),
+                input_ids=torch.tensor([tokens], device=self.device),
+                position_ids=torch.tensor([positions], device=self.device),
                 # Any 4D mask stops transformers from building a quadratic one of its own.
                 attention_mask=torch.ones(1, 1, 1, 1, dtype=torch.bool, device=self.device),
                 use_cache=False,
-                attention_plan=context.plan,
+                # The decoder hands these two on to its layers, and they to their attention.
+                attention_plan=tree_pass.plan,
+                tree_pass=tree_pass,
             )
         hidden: Tensor = output.last_hidden_state[0]
         return hidden
 
+    def _replacements(
+        self, layer: nn.Module, stand_ins: Mapping[nn.Module, LayerForward]
+    ) -> dict[str, LayerForward]:
+        """Return the attributes that the layer has in place of its own during a pass."""
+        if layer in stand_ins:
+            return {"forward": stand_ins[layer]}
+        if layer in self.fused:
+            return {"forward": self.fused[layer].forward}
+        checkpoint = vars(layer).get("_gradient_checkpointing_func")
+        if checkpoint:
+            return {"_gradient_checkpointing_func": partial(self._checkpoint_on_tree, checkpoint)}
+        return {}
+
     @contextmanager
-    def _attending(self) -> Iterator[None]:
-        with patched(self._decoder.config, _attn_implementation_internal=_IMPLEMENTATION):
+    def _mixing_on_tree(self) -> Iterator[None]:
+        """Make the model's own attention and convolutions follow the tree."""
+        with ExitStack() as patches:
+            config = self._decoder.config
+            patches.enter_context(patched(config, _attn_implementation_internal=_IMPLEMENTATION))
+            for block in self._unfused_convolutions:
+                patches.enter_context(patched(block, forward=partial(lfm2.convolve_on_tree, block)))
             yield
 
-    def _checkpointed(self, checkpoint: Callable[..., Any], layer: Any, *args: Any) -> Any:
-        """The backward pass runs the layer again, long after this pass has ended."""
-        return checkpoint(self._attending()(layer), *args)
+    def _checkpoint_on_tree(
+        self, checkpoint: LayerForward, forward: LayerForward, *inputs: object
+    ) -> Tensor:
+        """Checkpoint a layer so that it is on the tree again when the backward pass reruns it."""
+        return checkpoint(self._mixing_on_tree()(forward), *inputs)

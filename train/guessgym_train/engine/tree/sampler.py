@@ -18,12 +18,7 @@ from guessgym_train.engine.tree.trie import ROOT, Path, within_budget
 
 LOGITS_PER_PASS = 384  # each is as wide as the vocabulary
 # A sampled token keeps only its keys and values, so many more fit than in a tree for the update.
-_PROMPT_BUDGETS, HISTORY_BUDGETS, _REPLY_BUDGETS = 4, 8, 16
-
-
-def make_room(cache: KVCache, token_budget: int) -> None:
-    if len(cache.tree) > HISTORY_BUDGETS * token_budget:
-        cache.clear()
+_PROMPT_BUDGETS, _REPLY_BUDGETS = 4, 16
 
 
 @dataclass
@@ -74,7 +69,7 @@ class TreeSampler:
         most_prompts = max(_REPLY_BUDGETS * self._budget // reply_tokens, 1)
         for run in within_budget([b.unseen for b in starts], _PROMPT_BUDGETS * self._budget):
             for first in range(run.start, run.stop, most_prompts):
-                make_room(self._cache, self._budget)
+                self._cache.make_room(self._budget)
                 waiting = starts[first : min(first + most_prompts, run.stop)]
                 while waiting:
                     waiting = self._advance(waiting)

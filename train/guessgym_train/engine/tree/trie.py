@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from guessgym_train.engine.base import Pair, Tokens
 
 Path = NDArray[np.int32]  # the nodes from the root to a token, itself included
+NO_NODE = -1
 ROOT: Path = np.empty(0, dtype=np.int32)
 
 
