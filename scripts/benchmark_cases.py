@@ -103,8 +103,8 @@ class _Dice(gymnasium.Env[str, str]):
 
 
 def seconds_to_play(model: str, episodes: int, turns: int) -> float:
-    game = game_of(_Dice())
-    game.max_turns, player = turns, load_policy(model, game).player(8)
+    game = game_of(_Dice()).with_turns(turns, None)
+    player = load_policy(model, game).player(8)
     play(game, game.held_out(1), player)  # this packs the weights
     started = time.perf_counter()
     play(game, game.held_out(episodes), player)

@@ -4,13 +4,13 @@ import argparse
 import json
 import sys
 
-from guessgym.adapters.tasks import TaskGame
+from guessgym.adapters.tasks import task_game
 from guessgym.evaluation.statistics import means
-from guessgym.game import Case
 from guessgym.registry import load_task
 from guessgym.rollouts import scripted
 from guessgym.task import SPLITS
 from guessgym.terminal import run_command
+from guessgym.types import Case
 
 
 def main() -> int:
@@ -26,11 +26,11 @@ def main() -> int:
         "use_think": args.use_think == "true",
         "data_dir": args.data_dir,
     }
-    game = TaskGame(load_task("futurex-past", arguments))
+    game = task_game(load_task("futurex-past", arguments))
     report, ok = {}, True
     for split in SPLITS:
         cases = [Case(split, position) for position in range(game.size(split))]
-        rollouts = scripted(game, cases, lambda episode: game.gold_reply(episode.example))
+        rollouts = scripted(game, cases, lambda episode: game.task.gold_reply(episode.example))
         report[split] = {"examples": len(rollouts), **means(rollouts)}
         ok &= all(min(rollout.metrics.values()) == 1 for rollout in rollouts)
     print(json.dumps({"ok": ok, **report}, indent=2))

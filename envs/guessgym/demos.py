@@ -9,12 +9,13 @@ from guessgym.data.tables import read_table
 from guessgym.episode import openings
 from guessgym.errors import InputError, first_few, unknown, warn
 from guessgym.evaluation.saved import SavedEvaluation
-from guessgym.game import Case, Game
+from guessgym.game import Game
 from guessgym.jobs.game import JobGame
 from guessgym.jobs.rows import chat_in
 from guessgym.replies import split_reasoning
 from guessgym.rollouts import scripted
 from guessgym.task import SPLITS, Messages, text_of
+from guessgym.types import Case
 
 _CHATS, _PROMPTS = ("messages", "conversations"), ("prompt", "question")
 _CASES_COMPARED = 200  # of each split, where only playing shows a prompt

@@ -1,185 +1,205 @@
-"""A game is whatever can be played: a supply of Gymnasium envs, and the cases to reset them to."""
+"""A game is whatever can be played: a supply of Gymnasium envs, and the cases to reset them to.
 
-import hashlib
-import json
-import math
-import os
+A game is read-only once it is opened. `dataclasses.replace` gives a variant, which shares its envs.
+What only some games offer, such as rows or labels, is an optional part.
+"""
+
 import random
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import gymnasium
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 from guessgym.calls import read_chat
-from guessgym.task import SPLITS, Example, Messages, Task
+from guessgym.data.splits import shuffled
+from guessgym.hashes import digest as digest
+from guessgym.metrics import numbers, success_by_reward
+from guessgym.origin import Origin
+from guessgym.pool import EnvPool
+from guessgym.task import Example, Messages, Task
+from guessgym.types import Case, Env, Episode, Info, Reply, ToolSchema, TrainerState
 
-if TYPE_CHECKING:
-    from guessgym.episode import Episode, Reply
-
-Env = gymnasium.Env[Any, str]
 MAX_TURNS = 16
-REPLY_TOKENS = 128  # of a local model, where no run says how many
+REPLY_TOKENS = 128  # A local model's reply may be this long, where no run says otherwise.
 HISTORIES = ("all", "last")
 
 
-class Case(NamedTuple):
-    """How an episode begins. A group is one case played several times."""
+@dataclass(frozen=True)
+class Rows:
+    """The examples of a game that has a fixed list of them. Other games draw theirs from seeds."""
 
-    split: str
-    position: int
-    repeat: int = 0
-    text: str | None = None  # in place of the example's own
+    train: Sequence[Example]
+    eval: Sequence[Example]
+    # A prompt is made from an example's text or photo, unless only playing the env shows it.
+    content: Literal["text", "photo", "hidden"] = "text"
+
+    def of(self, split: str) -> Sequence[Example]:
+        """Return the examples of `split`."""
+        return self.train if split == "train" else self.eval
 
 
+@dataclass(frozen=True)
+class Labels:
+    """The right answers of a game in which at least some examples have one."""
+
+    gold_reply: Callable[[Example], str]  # It returns the reply that gives an example's answer.
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The closed set of replies that training explores. It is empty where a game has none."""
+
+    candidates: Sequence[str] = ()  # The answers, if they are a fixed set of labels.
+    answers: Sequence[str] = ()  # The last replies of an episode, beginning with the candidates'.
+    answer_opening: str = ""  # Every last reply begins with this.
+    moves: Sequence[str] = ()  # The replies that lead up to a last one, such as asking for a hint.
+    fixed_openings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Moves, by name.
+
+
+@dataclass(frozen=True)
+class TrainingDefaults:
+    """The training settings that suit a game."""
+
+    for_labels: bool = False  # It gets the defaults of labelled tasks, and not plain GRPO.
+    settings: Mapping[str, Any] = field(default_factory=dict)  # These win over those defaults.
+
+
+# A judge scores a whole batch once it has ended. It sets each episode's last reward and its info.
+Judge = Callable[[Sequence[Episode], TrainerState | None], None]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Game(ABC):
-    """Beside episodes it may offer labels, a closed set of replies, and settings that suit it."""
+    """Each kind of environment has a subclass, which says how to reset it and how to read it."""
 
-    task: Task[Any] | None = None
-    task_class: str | None = None
-    wrapped = False  # by a user's Gymnasium wrappers
-    success_metric = "success"
+    envs: EnvPool
+    origin: Origin = field(default_factory=Origin)
+
+    # How an episode goes.
+    max_turns: int = MAX_TURNS
+    one_turn: bool = False  # Every episode is known to end at its first reply.
+    history: str | None = None  # By default it is "last" if the env lists legal replies.
+    tools: Sequence[ToolSchema] = ()  # Every episode has these.
+
+    # How it is scored.
+    success_metric: str = "success"
     format_metric: str | None = None
-    max_turns = MAX_TURNS
-    history: str | None = None  # "all" or "last"; by default the latter if it lists legal replies
-    ignores_legal_replies = False  # as runs did that were made before there were any
-    one_turn = False
-    has_examples = False  # with a text or a photo, from which the prompt is made
-    shows_photos = False
-    labelled = False  # some examples have an answer, and with it a `gold_reply`
-    candidates: Sequence[str] = ()  # the labels, if they are a fixed set
-    answer_replies: Sequence[str] = ()  # a closed set of last replies for training to explore
-    moves: Sequence[str] = ()  # the replies that lead up to those
-    fixed_openings: Mapping[str, Sequence[str]] = {}  # sequences of moves, by name
-    answer_opening = ""  # how a last reply begins
-    tools: Sequence[dict[str, Any]] = ()  # the schemas of those that every episode has
-    hides_reasoning = True  # that an API sends in a field of its own
-    judges_batches = False  # then rewards come from `judge`, once a batch has ended
-    trainer_state: Any = None  # while it is trained on
-    learns_from_labels = False  # then it gets the training defaults of labelled tasks
-    training_settings: Mapping[str, Any] = {}
-    # How it was named, which `open_game` fills in.
-    name = ""
-    foreign = False  # someone else's, whose prompts the user cannot shorten
-    arguments: Mapping[str, Any] = {}
-    default_arguments: Mapping[str, Any] = {}
-    eval_arguments: Mapping[str, Any] = {}
-    source: Path | None = None  # the file that defines it
-    files: Sequence[Path] = ()  # others, whose changes a run should notice
 
-    def __init__(self, make: Callable[[str], Env]) -> None:
-        """`make` gives a new env for a split."""
-        self._make = make
-        self._idle: dict[str, list[Env]] = {split: [] for split in SPLITS}
+    # The optional parts.
+    task: Task[Any] | None = None
+    rows: Rows | None = None
+    labels: Labels | None = None
+    judge: Judge | None = None
+    choices: Choices = field(default_factory=Choices)
+    training: TrainingDefaults = field(default_factory=TrainingDefaults)
 
-    @abstractmethod
-    def size(self, split: str) -> int: ...
+    @property
+    def name(self) -> str:
+        """Return the name by which the game was opened."""
+        return self.origin.name
 
-    @abstractmethod
-    def example(self, split: str, position: int) -> Example: ...
+    @property
+    def has_examples(self) -> bool:
+        """Return whether each prompt is made from an example's text or photo."""
+        return self.rows is not None and self.rows.content != "hidden"
 
-    @abstractmethod
-    def reset(self, env: Env, case: Case) -> tuple[Any, dict[str, Any]]: ...
+    @property
+    def shows_photos(self) -> bool:
+        """Return whether each prompt shows a photo."""
+        return self.rows is not None and self.rows.content == "photo"
+
+    @property
+    def classes(self) -> Sequence[str]:
+        """Return the labels, if the game is to choose the right one of a fixed set."""
+        return self.choices.candidates if self.labels else ()
+
+    def with_turns(self, max_turns: int | None, history: str | None) -> Self:
+        """Return the game with another limit on turns or another history, where one is given."""
+        return replace(self, max_turns=max_turns or self.max_turns, history=history or self.history)
+
+    # Cases
+
+    def size(self, split: str) -> int:
+        """Return how many cases `split` has."""
+        assert self.rows, "A game without rows says how many cases it has."
+        return len(self.rows.of(split))
+
+    def example(self, split: str, position: int) -> Example:
+        """Return the example at `position` in `split`."""
+        assert self.rows, "A game without rows makes its own examples."
+        return self.rows.of(split)[position]
+
+    def held_out(self, limit: int) -> list[Case]:
+        """Return at most `limit` eval cases, or all of them for a negative limit."""
+        return self.sample("eval", limit)
+
+    def sample(self, split: str, limit: int) -> list[Case]:
+        """Return a seeded sample of `limit` cases in their order, or all for a negative limit.
+
+        The first rows would not do, since a file may be sorted. A smaller sample is part of every
+        larger one, so an evaluation can be extended.
+        """
+        positions: Sequence[int] = range(self.size(split))
+        if 0 <= limit < len(positions):
+            positions = sorted(shuffled(positions, seed=0)[:limit])
+        return [Case(split, position) for position in positions]
 
     @abstractmethod
     def data_hash(self) -> str:
-        """Equal for two games only if both splits are the same."""
-
-    def step(self, env: Env, reply: "Reply") -> Any:
-        return env.step(reply.as_message()["content"] if self.hides_reasoning else reply.text)
-
-    def judge(self, episodes: Sequence["Episode"]) -> None:  # noqa: B027
-        """Sets their last reward and their `info`."""
-
-    def tools_in(self, info: Mapping[str, Any]) -> Sequence[dict[str, Any]]:
-        return self.tools
-
-    def resolved_arguments(self) -> dict[str, Any]:
-        """With the defaults, where they are known."""
-        return {**self.default_arguments, **self.arguments}
-
-    def gold_reply(self, example: Example) -> str:
-        return example.answer
+        """Return a hash that is equal for two games only if both splits are the same."""
 
     def prompt_for(self, text: str) -> Messages | None:
-        """The chat for a text that is not among the examples."""
+        """Return the chat for a text that is not among the examples, if the game can make one."""
         return None
 
-    def leave_labels_out(self) -> None:  # noqa: B027
-        """Of the prompt, if it can."""
+    # Playing
 
-    def held_out(self, limit: int) -> list[Case]:
-        """The first `limit` eval cases, or the usual number for a negative limit."""
-        count = self.size("eval")
-        return [Case("eval", n) for n in range(count if limit < 0 else min(limit, count))]
+    @abstractmethod
+    def reset(self, env: Env, case: Case) -> tuple[object, dict[str, Any]]:
+        """Reset `env` to `case`, and return the observation and the info."""
+
+    def step(self, env: Env, reply: Reply) -> object:
+        """Give `reply` to `env`, and return what its `step` returns."""
+        return env.step(self.text_for_env(reply))
+
+    def text_for_env(self, reply: Reply) -> str:
+        """Return the reply without the reasoning that an API sends in a field of its own."""
+        content: str = reply.as_message()["content"]
+        return content
+
+    def messages(self, env: Env, observation: object, info: Info) -> Messages | None:
+        """Return the whole chat, if `info` gives it in place of adding the observation."""
+        chat = info.get("messages")
+        if not chat or not isinstance(chat, list):
+            return None
+        if not all(isinstance(message, dict) and "role" in message for message in chat):
+            return None
+        if any(message.get("tool_calls") or message.get("content") is None for message in chat):
+            return read_chat(chat, 'info["messages"]')
+        return [dict(message) for message in chat]
+
+    def tools_in(self, info: Info) -> Sequence[ToolSchema]:
+        """Return the tools of the episode that began with `info`."""
+        return self.tools
+
+    def metrics(self, info: Info, reward: float, turns: int) -> dict[str, float]:
+        """Return an episode's metrics, from the info of its last step and its total reward."""
+        metrics = numbers(info.get("metrics"))
+        if "is_success" in info:
+            metrics["success"] = float(bool(info["is_success"]))
+        else:
+            metrics |= success_by_reward(reward)
+        metrics["turns"] = float(turns)
+        return metrics
 
     def random_replies(self, env: Env, rng: random.Random) -> Sequence[str]:
-        """Well-formed replies to the env as it stands, chosen without the solution."""
+        """Return well-formed replies to the env as it stands, chosen without the solution."""
         return ()
 
-    def typed(self, text: str) -> "str | Reply":
-        """The reply that a person means by `text`."""
+    def typed(self, text: str) -> str | Reply:
+        """Return the reply that a person means by typing `text`."""
         return text
 
-    def messages(self, env: Env, observation: Any, info: Mapping[str, Any]) -> Messages | None:
-        """The whole chat, where `info` gives it in place of adding the observation."""
-        chat = info.get("messages")
-        whole = isinstance(chat, list) and all(isinstance(m, dict) and "role" in m for m in chat)
-        if chat and whole and any(m.get("tool_calls") or m.get("content") is None for m in chat):
-            return read_chat(chat, 'info["messages"]')
-        return list(map(dict, chat)) if chat and whole else None
-
-    def metrics(self, info: Mapping[str, Any], reward: float, turns: int) -> dict[str, float]:
-        """An episode's metrics, from its last step."""
-        success = float(bool(info.get("is_success", reward > 0)))
-        return {**numbers(info.get("metrics")), "success": success, "turns": float(turns)}
-
-    def source_hash(self) -> str | None:
-        return file_hash(self.source) if self.source else None
-
-    def close(self) -> None:  # noqa: B027
-        """The envs that it has made. It makes new ones if it is played again."""
-
-    @contextmanager
-    def envs(self, cases: Sequence[Case]) -> Iterator[list[Env]]:
-        """An env for each case. They are used again, since making one may be slow."""
-        splits = [case.split for case in cases]
-        envs = [self._idle[s].pop() if self._idle[s] else self._make(s) for s in splits]
-        try:
-            yield envs
-        finally:
-            for split, env in zip(splits, envs, strict=True):
-                self._idle[split].append(env)
-
-
-def numbers(metrics: Any) -> dict[str, float]:
-    """Those of an env's metrics that are numbers."""
-    return {
-        str(name): float(value)
-        for name, value in (metrics.items() if isinstance(metrics, Mapping) else ())
-        if hasattr(value, "__float__") and not isinstance(value, str)
-        if getattr(value, "ndim", 0) == 0 and name != "reward" and math.isfinite(value)
-    }
-
-
-def file_arguments(arguments: Mapping[str, Any]) -> dict[str, str]:
-    """Those that name a file or a folder, each as a path that holds from any working folder."""
-    texts = {name: value for name, value in arguments.items() if isinstance(value, str)}
-    return {
-        name: os.path.abspath(path)
-        for name, text in texts.items()
-        if os.path.exists(path := os.path.expanduser(text))
-        if re.search("path|dir|file|folder|root", name) or Path(path).suffix
-    }
-
-
-def file_hash(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+    def close(self) -> None:
+        """Close this game's environments. It makes new ones if it is played again."""
+        self.envs.close()

@@ -11,17 +11,18 @@ from typing import Any
 from guessgym.clients.api import OPENAI_URL
 from guessgym.clients.player import ApiPlayer
 from guessgym.data.splits import capped
-from guessgym.episode import Player
 from guessgym.errors import InputError, warn
 from guessgym.evaluation.runner import evaluate
 from guessgym.evaluation.saved import SavedEvaluation, default_folder
 from guessgym.evaluation.statistics import written
 from guessgym.files import sole_writer, write_json
-from guessgym.game import REPLY_TOKENS, Case, Game, file_hash
+from guessgym.game import MAX_TURNS, REPLY_TOKENS, Game
+from guessgym.hashes import file_hash
 from guessgym.jobs.game import JOB
 from guessgym.registry import find_task
 from guessgym.task import SPLITS
 from guessgym.terminal import note, print_table, say
+from guessgym.types import Case, Player
 from guessgym_cli import options
 from guessgym_train.runs import record
 from guessgym_train.runs.folder import RunFolder
@@ -83,7 +84,7 @@ def run(argv: Sequence[str]) -> int:
         report, rollouts = evaluate(
             game, cases, player, batch, args.rollouts_per_example, saved, others
         )
-        if game.foreign and report["unscored"] and not rollouts:
+        if game.origin.foreign and report["unscored"] and not rollouts:
             raise InputError("Every prompt is too long for the model, with --max-tokens added.")
         report = {"task": settings["task"], "model": args.model, **report}
         if saved:
@@ -102,7 +103,11 @@ def run(argv: Sequence[str]) -> int:
     if report["truncated"]:
         warn(f"Episodes ended at --max-turns, or by the model's context: {report['truncated']}")
     if report["unscored"]:
-        cause = "the prompt is too long for the model" if game.foreign else "every reward gave None"
+        cause = (
+            "the prompt is too long for the model"
+            if game.origin.foreign
+            else "every reward gave None"
+        )
         warn(f"{report['unscored']} episodes are left out, since {cause}.")
     for message, count in report["error_messages"].items():
         note(f"error: {count} calls failed and are not scored: {message}")
@@ -148,7 +153,7 @@ def _held_out(args: argparse.Namespace) -> tuple[Game, list[Case]]:
     if options.job_arguments(args) and run["env_id"] != JOB:
         raise InputError(f"{folder.path} is no run on a --dataset, so it takes no job's flags.")
     game = record.reopen(run, args.task, *arguments)
-    game.max_turns, game.history = args.max_turns or game.max_turns, args.history or game.history
+    game = game.with_turns(args.max_turns, args.history)
     if game.data_hash() == run["data_hash"] or not game.has_examples or args.eval_dataset:
         return game, game.held_out(args.num_examples)
     if any(run["task_arguments"].get(name) != value for name, value in arguments[0].items()):
@@ -159,19 +164,15 @@ def _held_out(args: argparse.Namespace) -> tuple[Game, list[Case]]:
 
 def _describe(game: Game) -> dict[str, Any]:
     """What a saved evaluation must share with this one to be continued."""
-    arguments = game.resolved_arguments() if game.task else dict(game.arguments)
+    arguments = game.origin.all_arguments if game.task else dict(game.origin.arguments)
     settings: dict[str, Any] = {"task_arguments": arguments, "data_hash": game.data_hash()}
     if game.history == "last":
         settings["history"] = game.history
-    if game.files:
-        settings["files"] = [file_hash(file) for file in game.files]
-    if game.source:
-        settings["source_hash"] = game.source_hash()
-    return (
-        settings
-        if game.max_turns == type(game).max_turns
-        else {**settings, "max_turns": game.max_turns}
-    )
+    if game.origin.files:
+        settings["files"] = [file_hash(file) for file in game.origin.files]
+    if game.origin.source:
+        settings["source_hash"] = game.origin.source_hash()
+    return settings if game.max_turns == MAX_TURNS else {**settings, "max_turns": game.max_turns}
 
 
 def _print(report: dict[str, Any]) -> None:

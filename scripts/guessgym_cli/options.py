@@ -64,9 +64,7 @@ def game(args: argparse.Namespace) -> Game:
     if bool(args.task) == bool(args.dataset) or (args.task and job_arguments(args)):
         raise InputError("Name either an environment, or a job by its --dataset and --reward.")
     opened = open_game(args.task or JOB, *env_arguments(args))
-    opened.max_turns = args.max_turns or opened.max_turns
-    opened.history = args.history or opened.history
-    return opened
+    return opened.with_turns(args.max_turns, args.history)
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:

@@ -4,13 +4,14 @@ import random
 from collections.abc import Sequence
 from functools import partial
 
-from guessgym.episode import Episode, Reply, legal_move, play, replying
+from guessgym.episode import legal_move, play, replying
 from guessgym.errors import InputError
-from guessgym.game import Case, Game
+from guessgym.game import Game
 from guessgym.replies import listing
 from guessgym.rollouts import record
 from guessgym.task import SPLITS, text_of
 from guessgym.terminal import say
+from guessgym.types import Case, Episode, Reply
 from guessgym_cli import options
 
 

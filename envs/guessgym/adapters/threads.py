@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 
-from guessgym.game import Env
+from guessgym.types import Env
 
 
 class OnItsOwnThread(gymnasium.Wrapper[Any, str, Any, str]):

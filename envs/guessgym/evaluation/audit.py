@@ -13,9 +13,10 @@ from guessgym.evaluation.baselines import baseline_rollouts
 from guessgym.evaluation.classical import best_single_word, near_duplicates
 from guessgym.evaluation.similar_photos import similar_photos
 from guessgym.evaluation.statistics import means
-from guessgym.game import Case, Game
+from guessgym.game import Game
 from guessgym.rollouts import scripted, seeded_play
 from guessgym.task import SPLITS, Example, Task
+from guessgym.types import Case
 
 _EVAL_SAMPLE = 3_000
 _CONSTANTS_TRIED = 20
@@ -61,7 +62,7 @@ def data_findings(game: Game, most_rows: int | None = None) -> Iterator[Finding]
             yield from _overlap(train, held_out, fatal=False) if train and held_out else ()
         return
     train, held_out = (task.examples(split)[:most_rows] for split in SPLITS)
-    if not game.labelled:
+    if not game.labels:
         yield Finding("labels", False, "There are no labels, so checks that need them are skipped")
         yield from _overlap(train, held_out)
         return
@@ -138,17 +139,17 @@ def _policy_scores(game: Game, cases: list[Case]) -> dict[str, dict[str, float]]
         return max(map(score, policies), key=lambda scores: scores["reward"])
 
     scores = {"empty": score(lambda _: "")}
-    if game.labelled and not game.task:
-        scores = {"gold": score(game.gold_reply), **scores}
+    if game.labels and not game.task:
+        scores = {"gold": score(game.labels.gold_reply), **scores}
     if task := game.task:
-        rng, held_out = random.Random(0), task.examples("eval")[: len(cases)]
+        rng, held_out = random.Random(0), [game.example("eval", c.position) for c in cases]
         scores["format only"] = score(lambda _: task.reply("no idea"))
         if task.blind_answers(held_out[0], rng):
             scores["list everything"] = best([
                 lambda e: task.reply(", ".join(task.blind_answers(e, rng))),
                 lambda e: "".join(map(task.reply, task.blind_answers(e, rng))),
             ])  # fmt: skip
-        if game.labelled:
+        if game.labels:
             common = Counter(e.answer for e in held_out).most_common(_CONSTANTS_TRIED)
             scores["best constant"] = best(partial(_always, task.reply(a)) for a, _ in common)
             scores = {"gold": score(task.gold_reply), **scores}
@@ -167,7 +168,7 @@ def _policy_findings(
     for name, allowed in (("empty", 0.0), ("format only", 0.0), ("list everything", honest)):
         if success.get(name, 0) > allowed:
             message = f"The policy {name!r} scores {success[name]:.3f} {game.success_metric}"
-            yield Finding("reward", game.labelled or name == "empty", message)
+            yield Finding("reward", bool(game.labels) or name == "empty", message)
     if not game.task and (differing := _irreproducible(game, cases)):
         message = f"{len(differing)} episodes differ when played again, so a group's would too"
         yield Finding("seed", True, message, differing)

@@ -4,10 +4,11 @@ import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from guessgym.episode import Episode, random_replies
+from guessgym.episode import random_replies
 from guessgym.evaluation.classical import tfidf_answers
-from guessgym.game import Case, Game
+from guessgym.game import Game
 from guessgym.rollouts import Rollout, scripted
+from guessgym.types import Case, Episode
 
 _CHANCE_ANSWERS = 50
 _CHANCE_EPISODES = 10  # of each case, where there is no list of answers
@@ -18,20 +19,21 @@ def baseline_rollouts(
 ) -> dict[str, list[Rollout]]:
     """Of chance, of train's commonest answer and of classical models, as far as each applies.
 
-    `others` are further models' answers on the eval split.
+    `others` are further models' answers to `cases`.
     """
     result = {"chance": _chance(game, cases)}
-    if (task := game.task) and game.labelled and (train := task.examples("train")):
-        held_out = task.examples("eval")[: cases[-1].position + 1] if cases else []
+    if (task := game.task) and game.labels and (train := task.examples("train")):
+        held_out = [game.example("eval", case.position) for case in cases]
         commonest = Counter(example.answer for example in train).most_common(1)[0][0]
         answers = {"majority": [commonest] * len(held_out)}
         if fitted := task.classical_baseline():
-            answers |= [fitted]
+            name, on_eval = fitted
+            answers[name] = [on_eval[case.position] for case in cases]
         elif task.candidates and not task.shows_photos:
             answers["TF-IDF"] = tfidf_answers(train, held_out)
         for name, given in {**answers, **(others or {})}.items():
-            replies = list(map(task.reply, given))
-            result[name] = scripted(game, cases, lambda e, r=replies: r[e.case.position])  # type: ignore[misc]
+            replies = dict(zip(cases, map(task.reply, given), strict=True))
+            result[name] = scripted(game, cases, lambda e, r=replies: r[e.case])  # type: ignore[misc]
     return {name: rollouts for name, rollouts in result.items() if rollouts}
 
 
@@ -52,5 +54,5 @@ def _chance(game: Game, cases: Sequence[Case]) -> list[Rollout]:
 
     # Equally many for each case, so that one with more options weighs no more.
     count = _CHANCE_ANSWERS if game.task else _CHANCE_EPISODES
-    count = min(len(game.answer_replies) * (1 + len(game.moves)) or count, count)
+    count = min(len(game.choices.answers) * (1 + len(game.choices.moves)) or count, count)
     return scripted(game, [c._replace(repeat=n) for c in cases for n in range(count)], choose)

@@ -12,7 +12,7 @@ from guessgym.game import Game
 
 def write_clean_copy(game: Game, folder: Path) -> dict[str, Any]:
     """Eval stays whole, so that scores on it remain comparable."""
-    if not (task := game.task) or not game.labelled:
+    if not (task := game.task) or not game.labels:
         raise InputError("--write-clean needs a task with labels.")
     files = {split: folder / f"{split}.jsonl" for split in ("train", "eval")}
     if taken := next((file for file in files.values() if file.exists()), None):

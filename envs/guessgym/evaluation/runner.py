@@ -5,14 +5,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from guessgym.clients.api import ServiceError
-from guessgym.episode import Episode, Player, play
+from guessgym.episode import play
 from guessgym.errors import InputError
 from guessgym.evaluation.baselines import baseline_rollouts
 from guessgym.evaluation.saved import SavedEvaluation
 from guessgym.evaluation.statistics import by_label, estimates, summarize
-from guessgym.game import Case, Game
+from guessgym.game import Game
 from guessgym.rollouts import Rollout, record
 from guessgym.terminal import progress_bar
+from guessgym.types import Case, Episode, Player
 
 
 def evaluate(
@@ -64,7 +65,7 @@ def evaluate(
         "success_metric": game.success_metric,
         "examples": len(cases),
         **summarize(rollouts, game.success_metric),
-        **(by_label(rollouts) if game.candidates and game.labelled else {}),
+        **(by_label(rollouts) if game.classes else {}),
         "baselines": {name: estimates(played) for name, played in baselines.items()},
         "unscored": len(unscored),
         "usage": dict(getattr(player, "usage", {})),

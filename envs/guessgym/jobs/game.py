@@ -3,6 +3,8 @@
 import ast
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -10,47 +12,58 @@ from typing import Any
 import gymnasium
 
 from guessgym.calls import calls_of, tool_call, tool_result
-from guessgym.episode import Episode, Reply
 from guessgym.errors import InputError
-from guessgym.game import Case, Env, Game, digest
+from guessgym.game import Game, Labels, Rows, TrainingDefaults
+from guessgym.hashes import digest
 from guessgym.importing import attribute_of, import_file, import_module
 from guessgym.jobs.rewards import Attempt, Rewards
 from guessgym.jobs.rows import is_hub_id, read_splits
 from guessgym.jobs.tools import Outcome, Toolbox
+from guessgym.origin import Origin
+from guessgym.pool import EnvPool
 from guessgym.task import SPLITS, Example, Messages
+from guessgym.types import Case, Env, Episode, Reply, TrainerState
 
 JOB = "job"  # its name among environments
+_TRAINING_SETTINGS = {"format_warmup_steps": 0, "scale_rewards": "success", "max_steps": 40}
 _TYPED_CALL = re.compile(r"\[?(\w+)\((.*)\)\]?", re.DOTALL)
 
 
+def job_game(
+    splits: Sequence[Sequence[Example]], toolbox: Toolbox, rewards: Rewards | None = None
+) -> "JobGame":
+    """Return the game of a job. An `Agent` plays one that has no rewards."""
+    train, held_out = splits
+    is_labelled = any(example.answer for example in train)
+    return JobGame(
+        envs=EnvPool(lambda split: _Conversation(toolbox)),
+        origin=Origin(JOB),
+        one_turn=not toolbox.schemas,
+        tools=toolbox.schemas,
+        format_metric="format_reward",
+        rows=Rows(train, held_out),
+        labels=Labels(lambda example: example.answer) if is_labelled else None,
+        judge=partial(_judge, rewards),
+        training=TrainingDefaults(settings=_TRAINING_SETTINGS),
+        rewards=rewards,
+    )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class JobGame(Game):
-    name, format_metric = JOB, "format_reward"
-    has_examples = judges_batches = True
-    training_settings = {"format_warmup_steps": 0, "scale_rewards": "success", "max_steps": 40}
-
-    def __init__(
-        self, splits: Sequence[Sequence[Example]], toolbox: Toolbox, rewards: Rewards | None = None
-    ) -> None:
-        super().__init__(lambda split: _Conversation(self, toolbox))
-        self._splits, self._rewards = dict(zip(SPLITS, splits, strict=True)), rewards
-        self.tools, self.one_turn = toolbox.schemas, not toolbox.schemas
-        self.legal_replies: Sequence[str] | None = None  # an `Agent` may be given some
-        self.labelled = any(example.answer for example in splits[0])
-
-    def size(self, split: str) -> int:
-        return len(self._splits[split])
-
-    def example(self, split: str, position: int) -> Example:
-        return self._splits[split][position]
+    rows: Rows
+    rewards: Rewards | None
+    legal_replies: Sequence[str] | None = None  # an `Agent` may be given some
 
     def data_hash(self) -> str:
         return digest(
-            [[[e.data.messages, e.data.columns] for e in s] for s in self._splits.values()]
+            [[[e.data.messages, e.data.columns] for e in self.rows.of(s)] for s in SPLITS]
         )
 
     def reset(self, env: Env, case: Case) -> tuple[Any, dict[str, Any]]:
         *before, last = self.example(case.split, case.position).data.messages
-        env.reset(options={"prompt": [*before, last | {"content": case.text or last["content"]}]})
+        prompt = [*before, last | {"content": case.text or last["content"]}]
+        env.reset(options={"prompt": prompt, "max_turns": self.max_turns})
         return "", {"legal_replies": self.legal_replies}
 
     def step(self, env: Env, reply: Reply) -> Any:
@@ -77,45 +90,49 @@ class JobGame(Game):
         call = tool_call(0, 0, found[1], arguments)
         return Reply(text, message={"role": "assistant", "content": "", "tool_calls": [call]})
 
-    def judge(self, episodes: Sequence[Episode]) -> None:
-        if not self._rewards:
-            return
-        talks: list[Any] = [episode.env for episode in episodes]
-        attempts = [
-            Attempt(e.example, t.completion(), t.ids) for e, t in zip(episodes, talks, strict=True)
-        ]
-        verdicts = self._rewards.judge(attempts, self.trainer_state)
-        for episode, talk, verdict in zip(episodes, talks, verdicts, strict=True):
-            outcomes: list[Outcome] = talk.outcomes
-            whole = not (episode.truncated or episode.turns[-1].reply.cut_off)
-            metrics = verdict.metrics | {
-                "format_reward": float(whole and not any(o.malformed for o in outcomes))
-            }
-            if self.tools:
-                metrics |= {
-                    "tool_calls": len(outcomes),
-                    "tool_errors": sum(o.failed for o in outcomes),
-                }
-            guess = talk.completion()[-1]["content"].strip() if not episode.truncated else ""
-            episode.info = {"metrics": metrics, "guess": guess, "extra": verdict.extra}
-            episode.turns[-1] = episode.turns[-1]._replace(reward=verdict.reward or 0.0)
-            episode.unscored = verdict.reward is None
-
     def succeeds(self, case: Case, completion: Messages) -> bool:
         """Its tools are not run again."""
         attempt = Attempt(self.example(case.split, case.position), completion, [0])
-        [verdict] = self._rewards.judge([attempt], _UNSTARTED) if self._rewards else [None]
+        [verdict] = self.rewards.judge([attempt], _UNSTARTED) if self.rewards else [None]
         return not verdict or verdict.reward is None or bool(verdict.metrics["success"])
+
+
+def _judge(
+    rewards: Rewards | None, episodes: Sequence[Episode], state: TrainerState | None
+) -> None:
+    if not rewards:
+        return
+    talks: list[Any] = [episode.env for episode in episodes]
+    attempts = [
+        Attempt(e.example, t.completion(), t.ids) for e, t in zip(episodes, talks, strict=True)
+    ]
+    verdicts = rewards.judge(attempts, state)
+    for episode, talk, verdict in zip(episodes, talks, verdicts, strict=True):
+        outcomes: list[Outcome] = talk.outcomes
+        whole = not (episode.truncated or episode.turns[-1].reply.cut_off)
+        metrics = verdict.metrics | {
+            "format_reward": float(whole and not any(o.malformed for o in outcomes))
+        }
+        if episode.tools:
+            metrics |= {
+                "tool_calls": len(outcomes),
+                "tool_errors": sum(o.failed for o in outcomes),
+            }
+        guess = talk.completion()[-1]["content"].strip() if not episode.truncated else ""
+        episode.info = {"metrics": metrics, "guess": guess, "extra": verdict.extra}
+        episode.turns[-1] = episode.turns[-1]._replace(reward=verdict.reward or 0.0)
+        episode.unscored = verdict.reward is None
 
 
 class _Conversation(gymnasium.Env[str, Any]):
     """A step only begins its calls, so that those of all episodes wait side by side."""
 
-    def __init__(self, game: Game, toolbox: Toolbox) -> None:
-        self._game, self._toolbox = game, toolbox
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox = toolbox
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[str, dict[str, Any]]:
         self.prompt: Messages = options["prompt"]
+        self._max_turns: int = options["max_turns"]
         self.ids, self.outcomes, self._turns = list[int](), list[Outcome](), 0
         self._said: Messages = []
         self._running: list[tuple[dict[str, Any], Callable[[], Outcome]]] = []
@@ -127,7 +144,7 @@ class _Conversation(gymnasium.Env[str, Any]):
             self.ids + list(action.sampled[1] if action.sampled else ()),
             self._turns + 1,
         )
-        if self._turns < self._game.max_turns:  # else nobody would read the results
+        if self._turns < self._max_turns:  # else nobody would read the results
             self._running = [(call, self._toolbox.begin(call)) for call in calls_of(message)]
         return "", 0.0, not calls_of(message), False, {}
 
@@ -167,12 +184,11 @@ def open_job(
         "prompt_column": prompt_column,
         "reward_weights": reward_weights,
     }
-    game = JobGame(splits, toolbox, rewards)
-    game.arguments = {
+    arguments = {
         n: v for n, v in (tables | {n: str(f) for n, f in files.items()} | named).items() if v
     }
-    game.files = [*files.values(), *(Path(place) for place in modules if place.endswith(".py"))]
-    return game
+    read = [*files.values(), *(Path(place) for place in modules if place.endswith(".py"))]
+    return replace(job_game(splits, toolbox, rewards), origin=Origin(JOB, arguments, files=read))
 
 
 def tools_named(names: str | None) -> list[Callable[..., Any]]:

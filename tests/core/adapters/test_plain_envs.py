@@ -9,9 +9,9 @@ import threading
 import pytest
 
 import user_envs
-from guessgym.adapters.verifiers.bridge import BridgedGame, Problem
+from guessgym.adapters.verifiers.bridge import Problem, bridged_game
 from guessgym.episode import openings, play, replying
-from guessgym.evaluation.trial import try_out
+from guessgym.evaluation.trial import on_threads_if_it_waits, try_out
 from guessgym.loader import open_game
 from guessgym.rollouts import scripted
 from guessgym_train import train
@@ -47,7 +47,8 @@ def test_unlike_episodes_are_found_and_the_change_is_named(name, advice):
     ("name", "together"), [("SlowWithAConnection", True), ("SlowWithASharedConnection", False)]
 )
 def test_slow_steps_wait_side_by_side_where_the_env_allows(name, together):
-    assert not list(try_out(slow := game(name)))
+    assert not list(try_out(game(name)))
+    slow = on_threads_if_it_waits(game(name))
     user_envs.SlowWithAConnection.now = user_envs.SlowWithAConnection.most = 0
     assert [r.reward for r in scripted(slow, slow.held_out(4), lambda _: "a")] == [2] * 4
     assert (user_envs.SlowWithAConnection.most > 1) == together
@@ -142,7 +143,7 @@ def test_a_reply_that_a_scorer_cannot_parse_scores_0_and_is_counted(name, reply)
 def test_generators_without_one_answer_get_room_and_a_composite_works():
     colouring = open_game("reasoning-gym/graph_color", {"size": 5})
     solution = json.dumps(colouring.example("train", 0).data["metadata"]["possible_answer"])
-    assert colouring.training_settings["max_completion_length"] > len(solution) > 32
+    assert colouring.training.settings["max_completion_length"] > len(solution) > 32
     mixed = open_game(
         "reasoning-gym/composite", {"size": 20, "datasets": ["gcd", {"name": "chain_sum"}]}
     )
@@ -158,7 +159,7 @@ def test_a_taskset_whose_default_is_its_test_set_trains_on_train():
 
 def test_repeated_problems_stay_on_one_side():
     problems = [Problem(n, {"prompt": n % 10, "idx": n}, str(n % 10), None) for n in range(100)]
-    bridged = BridgedGame(problems, [])
+    bridged = bridged_game(problems, [])
     sides = [
         {bridged.example(s, n).answer for n in range(bridged.size(s))} for s in ("train", "eval")
     ]

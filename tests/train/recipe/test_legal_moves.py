@@ -143,21 +143,21 @@ def test_an_empty_list_in_a_game_that_goes_on_is_the_envs_error():
         play(game_of(Crossroads(second=())), [Case("eval", 0)], replying(lambda _: "go"))
 
 
-def test_a_stored_run_keeps_its_free_decoding(tmp_path):
+def test_a_stored_run_follows_an_env_that_has_come_to_list_its_replies(tmp_path):
     run = json.loads((ROOT / "tests/released/8d63f24/game-interrupted/run.json").read_text())
     run |= {"env_id": "guessgym_examples.guess_number:GuessNumber", "task_arguments": {}}
     (tmp_path / "run.json").write_text(json.dumps(run))
     [episode] = play(
         reopen(RunFolder(tmp_path).read_run()), [Case("eval", 0)], replying(lambda _: "x")
     )
-    assert episode.last_observation == "That cannot be it."
+    assert episode.illegal
     assert len(GuessNumber().reset()[1]["legal_replies"]) == 16
 
 
 def test_long_histories_cost_in_proportion_to_their_turns(tiny_model):
     def tokens_a_turn(turns):
         game, computed = game_of(Echo(turns, [f"old {n} red goat" for n in range(50)])), []
-        game.max_turns, policy = turns, load_policy(tiny_model)
+        game, policy = game.with_turns(turns, None), load_policy(tiny_model)
         policy.engine.token_budget = 120
         policy.model.get_input_embeddings().register_forward_pre_hook(
             lambda _, ids: computed.append(ids[0].numel())

@@ -96,13 +96,13 @@ def test_seeds_resume_as_one_run_does(quick, tmp_path, cli, monkeypatch):
 
 def test_a_first_adapter_gets_no_warm_up_unless_asked(trained_run, task_arguments):
     game = game_of(PartlyLabelled())
+    game.task.blind_replies = lambda *_: ["a"]
     for flags, steps in (
         ([], 0),
         (["--config", "czech_beer"], 0),
         (["--format_warmup_steps", "3"], 3),
     ):
         config = parse_flags(["--init_adapter", str(trained_run), "--word_dropout", "0", *flags])
-        game.random_replies = lambda *_: ["a"]
         assert resolve(config, game)[0].steps["warmup"] == steps
 
 

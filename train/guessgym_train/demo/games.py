@@ -7,9 +7,10 @@ from functools import partial
 import gradio
 
 from guessgym.calls import shown
-from guessgym.episode import Episode, Reply, play, replying
-from guessgym.game import REPLY_TOKENS, Case, Game
+from guessgym.episode import play, replying
+from guessgym.game import REPLY_TOKENS, Game
 from guessgym.rollouts import record, transcript
+from guessgym.types import Case, Episode, Reply
 from guessgym_train.predict.local import load_policy
 from guessgym_train.runs.folder import RunFolder
 from guessgym_train.runs.record import reopen

@@ -10,9 +10,10 @@ from transformers import AutoModel, AutoTokenizer
 
 from guessgym.errors import InputError
 from guessgym.evaluation.classical import MAX_TRAIN_EXAMPLES
-from guessgym.game import Case, Game
+from guessgym.game import Game
 from guessgym.task import Example
 from guessgym.terminal import progress_bar
+from guessgym.types import Case
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.models.loading import loading
 from guessgym_train.models.vision import VisionCodec
@@ -23,10 +24,10 @@ _BATCH = 64
 
 def embedding_baseline(game: Game, cases: Sequence[Case]) -> dict[str, list[str]]:
     """What logistic regression on sentence embeddings answers on eval."""
-    if not (game.candidates and game.labelled) or game.shows_photos:
+    if not game.classes or game.shows_photos:
         raise InputError("The embedding baseline needs a task with texts and a set of labels.")
     train = [game.example("train", n) for n in range(min(game.size("train"), MAX_TRAIN_EXAMPLES))]
-    held_out = [game.example("eval", n) for n in range(cases[-1].position + 1 if cases else 0)]
+    held_out = [game.example("eval", case.position) for case in cases]
     vectors = _embedded([example.text for example in train + held_out])
     return {
         "MiniLM embeddings": linear_answers(vectors[: len(train)], train, vectors[len(train) :])

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 
 from guessgym.data.splits import grouped
-from guessgym.episode import LATER, Answer, Episode, Player, Reply, openings, random_replies
+from guessgym.episode import openings, random_replies
 from guessgym.errors import InputError, warn
-from guessgym.game import Case, Game
+from guessgym.game import Game
+from guessgym.types import LATER, Answer, Case, Episode, Player, Reply
 from guessgym_train.engine.base import Engine, ReplySet, Sampling, Tokens
 from guessgym_train.engine.plain import PlainEngine
 from guessgym_train.engine.safety import tree_obstacle
@@ -25,8 +26,8 @@ _SAMPLED_PROMPTS, _LISTS_KEPT = 20, 1024
 
 def likely_replies(game: Game, codec: ChatCodec) -> list[Tokens]:
     """The game's closed set of replies, or else a sample of its well-formed ones."""
-    replies = [*game.answer_replies, *game.moves]
-    if not game.answer_replies:
+    replies = [*game.choices.answers, *game.choices.moves]
+    if not game.choices.answers:
         rng, split = random.Random(0), "train" if game.size("train") else "eval"
         cases = [Case(split, n) for n in range(min(game.size(split), _SAMPLED_PROMPTS))]
         begun = openings(game, cases)
@@ -35,7 +36,7 @@ def likely_replies(game: Game, codec: ChatCodec) -> list[Tokens]:
 
 
 def drafts_for(game: Game | None, codec: ChatCodec) -> list[Tokens] | None:
-    if game and game.judges_batches:  # a job's replies share a form that nobody has listed
+    if game and game.judge:  # a job's replies share a form that nobody has listed
         return None
     return likely_replies(game, codec) if game and game.has_examples else []
 

@@ -21,8 +21,9 @@ from guessgym.data.images import image_of, image_urls
 from guessgym.episode import openings
 from guessgym.errors import InputError
 from guessgym.files import cache_folder, write_atomically
-from guessgym.game import Case, Game
+from guessgym.game import Game
 from guessgym.terminal import progress_bar
+from guessgym.types import Case
 from guessgym_train.engine.base import Tokens
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.models.loading import SEEING_MODEL, loading, sees

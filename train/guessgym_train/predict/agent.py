@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from guessgym.calls import read_chat
 from guessgym.episode import latest, play
 from guessgym.errors import InputError, warn
-from guessgym.game import REPLY_TOKENS, Case
-from guessgym.jobs.game import JobGame
+from guessgym.game import REPLY_TOKENS
+from guessgym.jobs.game import job_game
 from guessgym.jobs.rows import Question
 from guessgym.jobs.tools import Toolbox
 from guessgym.rollouts import transcript
 from guessgym.task import Example, Messages
+from guessgym.types import Case
 from guessgym_train.models.policy import Policy
 from guessgym_train.predict.local import load_policy
 from guessgym_train.runs.card import Card
@@ -61,8 +63,9 @@ class Agent:
         self, prompts: Sequence[Prompt], legal: Sequence[str] | None = None
     ) -> list[Messages]:
         examples = [self._example(f"Prompt {n}", prompt) for n, prompt in enumerate(prompts, 1)]
-        game, card = JobGame([[], examples], self._toolbox), self._card
-        game.max_turns, game.legal_replies, chats = card.max_turns, legal, []
+        game, card = job_game([[], examples], self._toolbox), self._card
+        game = replace(game, max_turns=card.max_turns, legal_replies=legal)
+        chats = []
         player = self._policy.player(card.max_completion_length or REPLY_TOKENS, flag="a reply of")
         for first in range(0, len(examples), _AT_ONCE):
             cases = [Case("eval", n) for n in range(len(examples))[first : first + _AT_ONCE]]

@@ -6,8 +6,8 @@ from functools import cache
 
 import torch
 
-from guessgym.episode import Answer, Episode, Player
 from guessgym.game import Game
+from guessgym.types import Answer, Episode, Player
 from guessgym_train.models.hardware import best_dtype, checked_device
 from guessgym_train.models.loading import load_for_inference
 from guessgym_train.models.policy import Policy, choose_engine, drafts_for
@@ -23,7 +23,7 @@ def load_policy(name: str, game: Game | None = None, device: str | None = None) 
     codec = codec_for(name, model.config, tokenizer, card.template_options if card else None)
     connect_vision(codec, model.to(place).eval(), game)
     drafts = drafts_for(game, codec)
-    return Policy(choose_engine(model, drafts), codec, bool(game and game.foreign))
+    return Policy(choose_engine(model, drafts), codec, bool(game and game.origin.foreign))
 
 
 def local_player(

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from guessgym.game import Case, Game
+from guessgym.game import Game
 from guessgym.task import Example
+from guessgym.types import Case
 from guessgym_train.engine.base import Tokens
 from guessgym_train.models.policy import Policy
 from guessgym_train.predict.confidence import Platt, calibration_error, coverage
@@ -54,7 +55,7 @@ def calibrate(
 
 
 def _typical_rows(game: Game, practice: Sequence[int]) -> list[Example]:
-    labels = len(game.candidates)
+    labels = len(game.choices.candidates)
     count = max(min(_ROWS_A_LABEL * labels, _MOST_ROWS), _LEAST_ROWS_A_LABEL * labels)
     cases = Schedule(game, practice, ScheduleSettings(0, balance_batches=True)).take(count)
     rows = (game.example("train", case.position) for case in dict.fromkeys(cases))

@@ -10,10 +10,11 @@ import torch
 from accelerate.utils import gather_object
 
 from guessgym.data.splits import grouped
-from guessgym.episode import Episode, play
+from guessgym.episode import play
 from guessgym.errors import InputError
-from guessgym.game import Case, Game
+from guessgym.game import Game
 from guessgym.rollouts import Rollout, record, success_of
+from guessgym.types import Case, Episode
 from guessgym_train.engine.base import Pair, ReplySet, Tokens
 from guessgym_train.grpo.samples import Row, SampleTrainer
 from guessgym_train.models.policy import Policy, likely_replies
@@ -99,7 +100,7 @@ class Collector:
         self.unscored_share, self._memory = 0.0, dict[Any, Any]()
         self._allowed = self._explorer = None
         # vLLM's log-probabilities belong to the replies that it sampled.
-        if settings.sample_candidates and len(game.answer_replies) > 1 and not settings.use_vllm:
+        if settings.sample_candidates and len(game.choices.answers) > 1 and not settings.use_vllm:
             self._allowed = ReplySet(likely_replies(game, policy.codec))
         if self._allowed and settings.explore_failed_groups:
             openings = settings.rule.objective == "likelihood"
@@ -107,7 +108,6 @@ class Collector:
 
     def rows(self, trainer: SampleTrainer) -> list[Row]:
         size, random_state = self._settings.num_generations, torch.get_rng_state()
-        self._game.trainer_state = trainer.state
         try:
             mine, free = together(lambda: self._play(trainer))
         except Exception:  # so that a checkpoint taken now stands before this step
@@ -175,7 +175,10 @@ class Collector:
         randomness = {n: getattr(settings, n) for n in ("temperature", "top_k", "top_p", "min_p")}
         randomness["random_moves"] = getattr(self._rule, "RANDOM_MOVES", 0.0)
         own = play(
-            game, cases, self._policy.player(most, trainer.sample, self._allowed, **randomness)
+            game,
+            cases,
+            self._policy.player(most, trainer.sample, self._allowed, **randomness),
+            trainer_state=trainer.state,
         )
         groups = grouped(own, lambda episode: (first + episode.row) // size)
         trained = [e for g in groups for e in (self._explorer.explored(g) if self._explorer else g)]
@@ -185,7 +188,7 @@ class Collector:
         return places, [record(game, episode) for episode in free]
 
     def _place(self, own: Episode, trained: Episode) -> _Place:
-        turns = tuple(turn.reply.sampled for turn in trained.turns)
+        turns = tuple(turn.reply.sampled for turn in trained.turns if turn.reply.sampled)
         moves = moves_of(trained) if any(turn.legal for turn in trained.turns) else ()
         success = success_of(self._game, trained)
         trajectory = Trajectory(turns, trained.reward, success, trained.case, moves)

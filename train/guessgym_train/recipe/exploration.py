@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import torch
 
-from guessgym.episode import Answer, Episode, Reply, play
-from guessgym.game import Case, Game
+from guessgym.episode import play
+from guessgym.game import Game
 from guessgym.rollouts import success_of
+from guessgym.types import Answer, Case, Episode, Reply
 from guessgym_train.engine.base import Tokens
 from guessgym_train.models.codec import ChatCodec
 
@@ -17,14 +18,14 @@ Script = tuple[Tokens, ...]  # the replies of an episode
 
 
 def script_of(episode: Episode) -> Script:
-    return tuple(turn.reply.sampled[1] for turn in episode.turns)
+    return tuple(turn.reply.sampled[1] for turn in episode.turns if turn.reply.sampled)
 
 
 class Explorer:
     def __init__(self, game: Game, codec: ChatCodec, max_tokens: int, all_openings: bool) -> None:
         self._game, self._codec = game, codec
-        self._candidates = [codec.reply(reply)[:max_tokens] for reply in game.answer_replies]
-        openings = game.fixed_openings.values() if all_openings else ()
+        self._candidates = [codec.reply(reply)[:max_tokens] for reply in game.choices.answers]
+        openings = game.choices.fixed_openings.values() if all_openings else ()
         self._openings = [tuple(map(codec.reply, opening)) for opening in openings]
 
     def explored(self, group: list[Episode]) -> list[Episode]:

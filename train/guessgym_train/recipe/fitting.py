@@ -3,10 +3,12 @@
 import math
 import statistics
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from guessgym.errors import InputError
 from guessgym.game import Game
+from guessgym.loader import open_game
 from guessgym.terminal import note
 from guessgym_train.models.codec import ChatCodec
 
@@ -20,21 +22,23 @@ _MOST_HELD_BACK = 400
 _CACHE_MB, _ONE_BATCH_MB = 1500, 300  # a row that is seen once is not worth keeping
 
 
-def fit_prompt(game: Game) -> None:
-    long = len(", ".join(game.candidates)) > _LONGEST_LISTING
-    if long and "include_labels" not in game.arguments:
-        game.leave_labels_out()
+def fit_prompt(game: Game) -> Game:
+    long = len(", ".join(game.choices.candidates)) > _LONGEST_LISTING
+    if long and "include_labels" not in game.origin.arguments:
+        with suppress(InputError):
+            return open_game(game.name, {**game.origin.arguments, "include_labels": False})
+    return game
 
 
 def fit_to_data(
     game: Game, codec: ChatCodec, values: Mapping[str, Any], given: Mapping[str, Any], quiet: bool
 ) -> dict[str, Any]:
     """Whatever the user gave stays as it is."""
-    if not (game.candidates and game.labelled):
+    if not (game.classes and game.labels):
         raise InputError("--fit_to_data needs a task with labels.")
-    rows, labels = game.size("train"), len(game.candidates)
+    rows, labels = game.size("train"), len(game.choices.candidates)
     sample = [game.example("train", row) for row in range(min(rows, 200))]
-    tokens = statistics.fmean(len(codec.reply(e.text + game.gold_reply(e))) for e in sample)
+    tokens = statistics.fmean(len(codec.reply(e.text + game.labels.gold_reply(e))) for e in sample)
     affordable = _TOKENS / (tokens + _TEMPLATE_TOKENS)
     seen = min(affordable, _MOST_EPOCHS * rows, 3000 + 200 * labels)
     batch = min(max(labels, _BATCH.start), _BATCH[-1], max(int(affordable / _LEAST_STEPS), 2))
@@ -45,7 +49,7 @@ def fit_to_data(
     held_back = given.get("calibration_size", held_back)
     cache_mb = _CACHE_MB if values["max_steps"] or steps * batch > rows else _ONE_BATCH_MB
     if not quiet:
-        listed = "listed in" if game.arguments.get("include_labels", True) else "left out of"
+        listed = "listed in" if game.origin.arguments.get("include_labels", True) else "left out of"
         note(
             f"For {rows} rows and {labels} labels: {steps} supervised steps of {batch} rows, "
             f"{'each label in turn' if balanced else 'drawn at random'}, with the labels {listed} "

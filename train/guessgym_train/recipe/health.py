@@ -41,7 +41,7 @@ class HealthCheck:
             )
         asked, sampled = {r.answer for r in recent}, {r.guess for r in recent} - {""}
         # Amounts are nearly all different, so without candidates only a constant answer is suspect.
-        too_few = len(asked) // 2 if self._game.candidates else min(len(asked) // 2, 1)
+        too_few = len(asked) // 2 if self._game.choices.candidates else min(len(asked) // 2, 1)
         if 0 < len(sampled) <= too_few:
             self._warn_once(
                 "The policy has collapsed: it samples at most half as many distinct answers as it "

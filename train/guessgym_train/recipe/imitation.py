@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from guessgym.demos import Demo
-from guessgym.episode import Episode, latest, openings, play, random_replies, replying
+from guessgym.episode import latest, openings, play, random_replies, replying
 from guessgym.game import Game
 from guessgym.task import Messages
+from guessgym.types import Episode
 from guessgym_train.engine.base import Pair
 from guessgym_train.engine.tree.trie import shared_length
 from guessgym_train.grpo.samples import Row, SampleTrainer
@@ -95,13 +96,16 @@ class WorkedExamples:
 
 def true_labels(game: Game, codec: ChatCodec, rows: int) -> Teacher:
     # How every reply closes is soon learned, so only some rows pay for it.
-    endings = sorted(codec.reply(r)[::-1] for r in game.answer_replies[: len(game.candidates)])
+    endings = sorted(
+        codec.reply(r)[::-1] for r in game.choices.answers[: len(game.choices.candidates)]
+    )
     closing = max(shared_length(endings[0], endings[-1]) - 1, 0) if len(endings) > 1 else 0
 
     def teach(schedule: Schedule, rng: random.Random) -> list[Pair]:
         pairs = []
         for episode in openings(game, schedule.take(rows)):
-            reply = codec.reply(game.gold_reply(episode.example))
+            assert game.labels
+            reply = codec.reply(game.labels.gold_reply(episode.example))
             length = len(reply) - closing * bool(episode.row % _WHOLE_REPLY_EVERY)
             pairs.append((codec.prompt(episode.messages), reply[:length]))
         return pairs

@@ -3,7 +3,8 @@
 import random
 
 from guessgym.episode import play, replying
-from guessgym.game import Case, Game
+from guessgym.game import Game
+from guessgym.types import Case
 from guessgym_train.engine.tree.trie import count_nodes
 from guessgym_train.models.codec import ChatCodec
 

@@ -20,7 +20,7 @@ from guessgym.errors import DataWarning, InputError, warn
 from guessgym.evaluation.audit import data_findings
 from guessgym.evaluation.baselines import baseline_rollouts
 from guessgym.evaluation.statistics import estimates
-from guessgym.evaluation.trial import try_out
+from guessgym.evaluation.trial import on_threads_if_it_waits, try_out
 from guessgym.game import Game
 from guessgym.rollouts import Rollout
 from guessgym.terminal import note, say
@@ -68,9 +68,8 @@ def _run(asked: TrainConfig, env: Any, interruptions: Interruptions) -> dict[str
     started, is_main = time.monotonic(), asked.process_index == 0
     game = preparation.make_game(asked, env)
     if asked.fit_to_data and env is None:
-        fit_prompt(game)
+        game = fit_prompt(game)
     earlier = resuming.run_to_resume(asked.given)
-    game.ignores_legal_replies = bool(earlier and earlier.read_run()["ignores_legal_replies"])
     named = asked.given.get("output_dir") or (earlier.path if earlier else None)
     in_place = bool(earlier and named and earlier.path.resolve() == Path(named).resolve())
     if named and not in_place:
@@ -79,6 +78,7 @@ def _run(asked: TrainConfig, env: Any, interruptions: Interruptions) -> dict[str
     checkpoint = checkpoints.choose_checkpoint(earlier, wanted) if earlier else None
     settings, codec = resolve(asked, game, checkpoint.path if checkpoint else None)
     config, practice = settings.config, settings.practice
+    game = on_threads_if_it_waits(game.with_turns(config.max_turns, config.history))
     run = record.run_record(game, config.settings)
     if earlier:
         run["id"] = _check_same_data(earlier, run, game)
@@ -156,7 +156,7 @@ def _summary(
 ) -> dict[str, Any]:
     game = recorder.game
     return {
-        **scores(recorder.folder.read_stages(), baselines, bool(game.candidates) and game.labelled),
+        **scores(recorder.folder.read_stages(), baselines, bool(game.classes)),
         "best": recorder.best,
         "eval_examples": len(recorder.held_out),
         "seconds": recorder.seconds,

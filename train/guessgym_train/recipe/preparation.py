@@ -11,11 +11,12 @@ from trl.trainer.utils import disable_dropout_in_model
 
 from guessgym.episode import openings
 from guessgym.errors import InputError, warn
-from guessgym.game import Case, Game
+from guessgym.game import Game
 from guessgym.jobs.game import open_job
 from guessgym.loader import game_of, open_game
 from guessgym.registry import find_task, parse_task_arguments, task_class
 from guessgym.task import SPLITS
+from guessgym.types import Case
 from guessgym_train.config import JOB_SETTINGS, TrainConfig
 from guessgym_train.models import loading
 from guessgym_train.models.codec import ChatCodec
@@ -68,10 +69,8 @@ def make_game(config: TrainConfig, env: Any = None) -> Game:
         given, name = config.task_arguments, config.env_id
         added = task_class(name).training_defaults(given) if find_task(name) else {}
         game = open_game(name, {**added, **given}, config.eval_arguments)
-    game.max_turns = config.given.get("max_turns") or game.training_settings.get(
-        "max_turns", game.max_turns
-    )
-    return game
+    max_turns = config.given.get("max_turns") or game.training.settings.get("max_turns")
+    return game.with_turns(max_turns, config.given.get("history"))
 
 
 def base_model(values: Mapping[str, Any], named: bool) -> dict[str, Any]:
@@ -123,7 +122,7 @@ def make_policy(settings: ModelSettings, game: Game, codec: ChatCodec) -> Policy
     drafts = drafts_for(game, codec)
     cache_mb = min(settings.prefix_cache_mb, free_memory_mb(device) / 2)
     engine = choose_engine(model, drafts, settings.tree_token_budget, cache_mb, settings.obstacle)
-    return Policy(engine, codec, game.foreign)
+    return Policy(engine, codec, game.origin.foreign)
 
 
 def rows_that_fit(
@@ -145,7 +144,7 @@ def _too_long(
     size, fitted = game.size(split), 0
     enough = _PROMPTS_CHECKED if game.has_examples and not game.shows_photos else 8
     longest = heapq.nlargest(
-        size if game.foreign else enough,
+        size if game.origin.foreign else enough,
         range(size),
         key=lambda position: len(game.example(split, position).text.encode(errors="replace")),
     )
@@ -156,7 +155,7 @@ def _too_long(
         try:
             check_fits(name, prompt, reply, context, "--max_completion_length")
         except InputError:
-            if not game.foreign or count > size / 2:
+            if not game.origin.foreign or count > size / 2:
                 raise
             yield episode.case
         else:

@@ -8,12 +8,13 @@ from typing import Any
 
 from accelerate.utils import gather_object
 
-from guessgym.episode import Answer, Episode, Player, Reply, play
+from guessgym.episode import play
 from guessgym.errors import warn
 from guessgym.evaluation.statistics import curve_point
-from guessgym.game import Case, Game
+from guessgym.game import Game
 from guessgym.rollouts import Rollout, record
 from guessgym.terminal import note
+from guessgym.types import Answer, Case, Episode, Player, Reply
 from guessgym_train.models.hardware import return_freed_memory
 from guessgym_train.models.policy import Policy
 from guessgym_train.recipe.processes import together
@@ -51,6 +52,7 @@ class Recorder:
         self._validation = [Case("train", position) for position in validation]
         self._policy, self._started = policy, started
         self._greedy = partial(policy.player, settings.max_completion_length)
+        self.trainer_state: Any = None
         self.history: list[dict[str, float]] = []
         self.step_seconds: list[float] = []
         self.best: dict[str, float] | None = None
@@ -113,10 +115,10 @@ class Recorder:
 
     def fixed_openings(self) -> dict[str, list[Rollout]]:
         """The same model, with its first replies made for it and its answer begun for it."""
-        answering = self._greedy(opening=self.game.answer_opening)
+        answering = self._greedy(opening=self.game.choices.answer_opening)
         return {
             f"model, {name}": self._play(self.held_out, partial(_opened, replies, answering))
-            for name, replies in self.game.fixed_openings.items()
+            for name, replies in self.game.choices.fixed_openings.items()
         }
 
     def _play(self, cases: Sequence[Case], player: Player) -> list[Rollout]:
@@ -133,7 +135,7 @@ class Recorder:
                 return_freed_memory()
                 played += [
                     (e.case, record(self.game, e))
-                    for e in play(self.game, batch, player)
+                    for e in play(self.game, batch, player, trainer_state=self.trainer_state)
                     if not e.unscored
                 ]
             return played

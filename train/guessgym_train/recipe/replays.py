@@ -3,9 +3,10 @@
 import hashlib
 from collections.abc import Callable, Sequence
 
-from guessgym.episode import Episode, play, replying
-from guessgym.game import Case, Game
+from guessgym.episode import play, replying
+from guessgym.game import Game
 from guessgym.task import Messages
+from guessgym.types import Case, Episode
 from guessgym_train.recipe.rules import ENDED, Move
 
 

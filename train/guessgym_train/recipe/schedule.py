@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 from guessgym.data.splits import grouped, in_bulk, stratified_split
 from guessgym.episode import openings
 from guessgym.errors import InputError
-from guessgym.game import Case, Game
+from guessgym.game import Game
 from guessgym.rollouts import Rollout
+from guessgym.types import Case
 
 T = TypeVar("T")
 
@@ -119,7 +120,7 @@ def _with_a_needless_sentence(text: str, other: str, rng: random.Random) -> str:
 
 
 def _label(game: Game, position: int) -> str:
-    return game.example("train", position).answer if game.candidates else ""
+    return game.example("train", position).answer if game.choices.candidates else ""
 
 
 def _reshuffling(items: Sequence[T], rng: random.Random) -> Iterator[T]:

@@ -13,8 +13,9 @@ from typing import Any, TypeVar
 from guessgym.demos import read_demos
 from guessgym.episode import openings
 from guessgym.errors import InputError, unknown, warn
-from guessgym.game import Case, Game
+from guessgym.game import Game
 from guessgym.terminal import note
+from guessgym.types import Case
 from guessgym_train.config import JOB_SETTINGS, WITH_LEGAL_REPLIES, TrainConfig, defaults
 from guessgym_train.engine.base import Tokens
 from guessgym_train.grpo.obstacles import is_sharded, settings_obstacle
@@ -57,16 +58,16 @@ def resolve(
 ) -> tuple[Settings, ChatCodec]:
     """With the codec, which some of them depend on."""
     given = asked.given | {"env_id": game.name, "hub_token": None}
-    values = defaults(game.learns_from_labels) | dict(game.training_settings)
+    values = defaults(game.training.for_labels) | dict(game.training.settings)
     [first] = openings(game, [Case("train", 0)]) if game.size("train") else [None]
     if lists_moves := bool(first and first.legal):
         values |= WITH_LEGAL_REPLIES
-    game.history = given.get("history") or game.history or ("last" if lists_moves else "all")
+    history = given.get("history") or game.history or ("last" if lists_moves else "all")
     if given.get("init_adapter") or given.get("demos"):  # random replies would undo their work
         values["format_warmup_steps"] = 0
-    values |= given | {"history": game.history}
+    values |= given | {"history": history, "max_turns": game.max_turns}
     if values["dataset"]:  # as they hold from any folder
-        values |= {name: game.arguments.get(name) for name in ("dataset", *JOB_SETTINGS)}
+        values |= {name: game.origin.arguments.get(name) for name in ("dataset", *JOB_SETTINGS)}
     if values["demos"]:
         values["demos"] = str(Path(values["demos"]).expanduser().resolve())
     values |= preparation.base_model(values, "model_name_or_path" in given)
@@ -126,7 +127,7 @@ def _left_open(
         shown = [reply for demo in demos.turns for _, reply in demo]
         decided["max_completion_length"] = _reply_limit(game, codec, likely, shown)
     elif values["sample_candidates"] and "sample_candidates" not in given:
-        bare = len(game.answer_replies) > 1 and not values["use_vllm"]
+        bare = len(game.choices.answers) > 1 and not values["use_vllm"]
         if bare and values["max_completion_length"] > max(map(len, likely)) + _SPARE_REPLY_TOKENS:
             note(
                 "Training samples only bare answers, whatever --max_completion_length allows. "
@@ -135,11 +136,11 @@ def _left_open(
     if (
         demos.turns and game.tools and "max_turns" not in given
     ):  # a model that errs tends to go on erring
-        game.max_turns = decided["max_turns"] = max(map(len, demos.turns)) + 1
+        decided["max_turns"] = max(map(len, demos.turns)) + 1
     if values["demo_steps"] is None:
         decided["demo_steps"] = demos.steps()
     if not values["objective"]:
-        among_labels = values["sample_candidates"] and len(game.candidates) > 1
+        among_labels = values["sample_candidates"] and len(game.choices.candidates) > 1
         advantages = values["negative_advantages"] or values["scale_rewards"] != "success"
         plain = advantages or values["use_vllm"] or not among_labels
         decided["objective"] = "advantage" if plain else "likelihood"
@@ -154,15 +155,14 @@ def _left_open(
 
 
 def _reply_limit(game: Game, codec: ChatCodec, likely: list[Tokens], shown: list[Tokens]) -> int:
-    rows = range(min(game.size("train"), _GOLD_REPLIES_READ) * game.labelled)
-    examples = (game.example("train", row) for row in rows if not game.answer_replies)
-    gold = [codec.reply(game.gold_reply(example)) for example in examples if example.answer]
+    rows = range(min(game.size("train"), _GOLD_REPLIES_READ) * bool(game.labels))
+    examples = (game.example("train", row) for row in rows if not game.choices.answers)
+    gold_reply = game.labels.gold_reply if game.labels else str
+    gold = [codec.reply(gold_reply(example)) for example in examples if example.answer]
     longest = max(map(len, likely + gold + shown), default=0)
     if likely:
         return longest + _SPARE_REPLY_TOKENS
-    if (
-        game.judges_batches and not shown
-    ):  # nothing shows the form, and an answer may be a part of it
+    if game.judge and not shown:  # nothing shows the form, and an answer may be a part of it
         return max(2 * longest, _TOKENS_OF_A_JOB)
     return max(longest * 3 // 2, _TOKENS_OF_A_TURN)  # other values may take more tokens
 
@@ -170,9 +170,9 @@ def _reply_limit(game: Game, codec: ChatCodec, likely: list[Tokens], shown: list
 def _check_game(values: Mapping[str, Any], game: Game) -> None:
     if values["objective"] not in (None, *objectives()):
         raise unknown("--objective", str(values["objective"]), objectives())
-    if values["supervised_steps"] and not game.labelled:
+    if values["supervised_steps"] and not game.labels:
         raise InputError("--supervised_steps needs labels, and this environment has none.")
-    if values["calibration_size"] and not (game.candidates and game.labelled):
+    if values["calibration_size"] and not game.classes:
         raise InputError("--calibration_size needs a task with a set of labels.")
     for name in ("word_dropout", "distractors"):
         if values[name] and (not game.has_examples or game.shows_photos):

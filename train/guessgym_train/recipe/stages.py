@@ -77,7 +77,7 @@ class Stages:
     def run(self, resumed: Checkpoint | None, interruptions: Interruptions) -> None:
         policy, recorder, trainer = self._policy, self._recorder, None
         step = self._steps["grpo"] - sum(self._steps.values())  # so that GRPO begins at 0
-        recorder.game.trainer_state = TrainerState(max_steps=max(self._steps["grpo"], 1))
+        recorder.trainer_state = TrainerState(max_steps=max(self._steps["grpo"], 1))
         if not resumed:
             recorder.evaluate(step, "base")
             if recorder.is_main and not self._steps["warmup"]:

@@ -81,7 +81,7 @@ class RunFolder:
         if old_beer and run["task_arguments"].get("eval_size") == 40:
             del run["task_arguments"]["eval_size"]  # it was taken for the default: at most half
         if run["format_version"] < 3:
-            run["ignores_legal_replies"], run["settings"]["history"] = True, "all"
+            run["settings"]["history"] = "all"
             if run["env_id"].startswith("reasoning-gym/"):
                 run["task_arguments"].setdefault("size", 2000)  # however slow the generator
         return run

@@ -10,11 +10,14 @@ from typing import Any
 from guessgym.data.images import image_urls
 from guessgym.episode import openings
 from guessgym.errors import InputError, first_few, warn
-from guessgym.game import MAX_TURNS, Case, Game, file_arguments, file_hash
+from guessgym.game import Game
+from guessgym.hashes import file_hash
 from guessgym.importing import located
 from guessgym.loader import open_game
+from guessgym.origin import file_arguments
 from guessgym.registry import find_task, task_class
 from guessgym.task import Messages
+from guessgym.types import Case
 from guessgym_train.runs.folder import TEXT_SLOT, RunFolder
 
 Run = Mapping[str, Any]
@@ -23,26 +26,28 @@ _PROMPTS_COMPARED = 5
 
 
 def run_record(game: Game, settings: Mapping[str, Any]) -> dict[str, Any]:
-    files = [*game.files, *map(Path, filter(None, [settings["demos"]]))]
+    files = [*game.origin.files, *map(Path, filter(None, [settings["demos"]]))]
     opening = [] if game.has_examples else openings(game, [Case("train", 0)])[0].messages
     record = {
         "id": secrets.token_hex(4),
         "env_id": _name_from_anywhere(game),
-        "task_class": game.task_class,
-        "task_arguments": game.arguments,
-        "paths": file_arguments(game.arguments),
-        "eval_arguments": {**game.eval_arguments, **file_arguments(game.eval_arguments)},
-        "source_hash": game.source_hash(),
+        "task_class": type(game.task).__name__ if game.task else None,
+        "task_arguments": game.origin.arguments,
+        "paths": file_arguments(game.origin.arguments),
+        "eval_arguments": {
+            **game.origin.eval_arguments,
+            **file_arguments(game.origin.eval_arguments),
+        },
+        "source_hash": game.origin.source_hash(),
         "files": {str(file): file_hash(file) for file in files if file.is_file()},
         "tools": list(game.tools),
-        "ignores_legal_replies": game.ignores_legal_replies,
         "system": next((m["content"] for m in opening if m["role"] == "system"), None),
-        "wrapped": game.wrapped,
+        "wrapped": game.origin.wrapped,
         "data_hash": game.data_hash(),
         "success_metric": game.success_metric,
         "format_metric": game.format_metric,
         "prompt": prompt_with_slot(game),
-        "candidates": dict(zip(game.candidates, game.answer_replies, strict=False)),
+        "candidates": dict(zip(game.choices.candidates, game.choices.answers, strict=False)),
         "settings": {n: value for n, value in settings.items() if n not in _OF_ONE_COMMAND},
     }
     plain: dict[str, Any] = json.loads(json.dumps(record, default=str))
@@ -51,14 +56,14 @@ def run_record(game: Game, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def prompt_with_slot(game: Game) -> Messages | None:
     """The opening chat, if there is one turn and a text or a photo is all that varies in it."""
-    if not (game.has_examples and game.one_turn) and not game.judges_batches:
+    if not (game.has_examples and game.one_turn) and not game.judge:
         return None
     cases = [Case("train", n) for n in range(min(game.size("train"), _PROMPTS_COMPARED))]
     if game.shows_photos:
         chat = openings(game, cases[:1])[0].messages
         return next((_replaced(chat, url, TEXT_SLOT) for url in image_urls(chat)), None)
     with suppress(Exception):  # a task that parses its texts may fail on the slot
-        if game.candidates and not game.wrapped:
+        if game.choices.candidates and not game.origin.wrapped:
             return game.prompt_for(TEXT_SLOT)
         slotted, *real = openings(game, [Case("train", 0, text=TEXT_SLOT), *cases])
         if all(filled(slotted.messages, e.example.text) == e.messages for e in real):
@@ -91,21 +96,17 @@ def reopen(
         {n: v for n, v in run["eval_arguments"].items() if n not in (arguments or {})}
         | dict(eval_arguments or {}),
     )
-    game.max_turns = run["settings"].get("max_turns", MAX_TURNS)
-    game.history, game.ignores_legal_replies = (
-        run["settings"].get("history"),
-        run["ignores_legal_replies"],
-    )
+    game = game.with_turns(run["settings"].get("max_turns"), run["settings"].get("history"))
     warn_if_edited(run, game)
     return game
 
 
 def warn_if_edited(run: Run, game: Game) -> None:
-    hashes = {str(game.source): run["source_hash"]} | run.get("files", {})
+    hashes = {str(game.origin.source): run["source_hash"]} | run.get("files", {})
     for name, before in hashes.items():
         if before and Path(name).is_file() and file_hash(Path(name)) != before:
             warn(f"{name} has changed since the run was trained on it.")
-    if run["wrapped"] and not game.wrapped:
+    if run["wrapped"] and not game.origin.wrapped:
         warn("The run was given an env from Python. Any wrappers that it had are missing here.")
 
 
@@ -114,9 +115,9 @@ def what_changed(folder: RunFolder, game: Game) -> str:
     examples = (game.example("eval", n) for n in range(game.size("eval") * game.has_examples))
     now = {example.text: example.answer for example in examples}
     changes = []
-    if added := [label for label in game.candidates if label not in before]:
+    if added := [label for label in game.choices.candidates if label not in before]:
         changes.append(f"new labels: {first_few(added)}")
-    if gone := [label for label in before if label not in game.candidates]:
+    if gone := [label for label in before if label not in game.choices.candidates]:
         changes.append(f"labels that are gone: {first_few(gone)}")
     if now and (left := answers.keys() - now.keys()):
         changes.append(f"{len(left)} of its {len(answers)} eval rows left eval")
@@ -142,8 +143,8 @@ def _eval_answers(folder: RunFolder) -> dict[str, str]:
 
 def _name_from_anywhere(game: Game) -> str:
     attribute = game.name.rpartition(":")[2]
-    if game.source and game.source.parent == Path.cwd() and attribute.isidentifier():
-        return f"{game.source}:{attribute}"  # as a module, it is found only from this folder
+    if game.origin.source and game.origin.source.parent == Path.cwd() and attribute.isidentifier():
+        return f"{game.origin.source}:{attribute}"  # as a module, it is found only from this folder
     return located(game.name)
 
 

@@ -7,6 +7,7 @@ import asyncio
 import queue
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -14,14 +15,17 @@ import gymnasium
 from guessgym.background import in_background
 from guessgym.calls import Message, read_chat
 from guessgym.data.splits import grouped, shuffled
-from guessgym.episode import Reply
 from guessgym.errors import InputError
-from guessgym.game import Case, Env, Game, digest
-from guessgym.task import Example, Messages
+from guessgym.game import Game, Rows
+from guessgym.hashes import digest
+from guessgym.pool import EnvPool
+from guessgym.task import SPLITS, Example, Messages
+from guessgym.types import Case, Env, Reply
 
 Ask = Callable[[Messages, list[Any]], Awaitable[Message]]  # from a chat and its tools
 Outcome = tuple[float, dict[str, Any]]  # the reward and the metrics
 
+_MAX_TURNS = 1000  # The env has a limit of its own, and ending it sooner would score 0.
 _MOST_HELD_OUT = 200
 _NUMBERING = ("idx", "id", "example_id", "name")
 
@@ -37,32 +41,37 @@ def _asked(problem: Problem) -> str:
     return digest({name: value for name, value in problem.fields.items() if name not in _NUMBERING})
 
 
+def bridged_game(train: Sequence[Problem], held_out: Sequence[Problem]) -> "BridgedGame":
+    """With no eval problems of its own, a fifth of train is held out."""
+    if not held_out:
+        copies = shuffled(grouped(train, _asked), 0)
+        if len(copies) == 1:  # one game, whose episodes differ in other ways
+            copies = [[problem] for problem in shuffled(train, 0)]
+        cut = min(max(len(copies) // 5, 1), _MOST_HELD_OUT)
+        train = [problem for each in copies[cut:] for problem in each]
+        held_out = [each[0] for each in copies[:cut]]
+    return BridgedGame(
+        envs=EnvPool(lambda split: _BridgedEnv()),
+        rows=Rows(_examples("train", train), _examples("eval", held_out), "hidden"),
+        max_turns=_MAX_TURNS,
+    )
+
+
+def _examples(split: str, problems: Sequence[Problem]) -> list[Example]:
+    return [
+        Example(f"{split}-{position}", "", problem.answer, data=problem)
+        for position, problem in enumerate(problems)
+    ]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class BridgedGame(Game):
-    max_turns = 1000  # it has a limit of its own, and ending it sooner would score 0
-    training_settings = {"max_turns": max_turns}
+    """Each example's data is a `Problem`."""
 
-    def __init__(self, train: Sequence[Problem], held_out: Sequence[Problem]) -> None:
-        """With no eval problems of its own, a fifth of train is held out."""
-        super().__init__(lambda split: _BridgedEnv())
-        if not held_out:
-            copies = shuffled(grouped(train, _asked), 0)
-            if len(copies) == 1:  # one game, whose episodes differ in other ways
-                copies = [[problem] for problem in shuffled(train, 0)]
-            cut = min(max(len(copies) // 5, 1), _MOST_HELD_OUT)
-            train, held_out = (
-                [p for each in copies[cut:] for p in each],
-                [c[0] for c in copies[:cut]],
-            )
-        self._problems = {"train": train, "eval": held_out}
-
-    def size(self, split: str) -> int:
-        return len(self._problems[split])
-
-    def example(self, split: str, position: int) -> Example:
-        return Example(f"{split}-{position}", "", self._problems[split][position].answer)
+    rows: Rows
 
     def reset(self, env: Env, case: Case) -> tuple[Any, dict[str, Any]]:
-        return env.reset(options={"problem": self._problems[case.split][case.position]})
+        return env.reset(options={"problem": self.example(case.split, case.position).data})
 
     def step(self, env: Env, reply: Reply) -> Any:
         return env.step(reply.as_message())  # type: ignore[arg-type]
@@ -71,7 +80,9 @@ class BridgedGame(Game):
         return info["tools"]
 
     def data_hash(self) -> str:
-        return digest([[problem.content for problem in part] for part in self._problems.values()])
+        return digest(
+            [[example.data.content for example in self.rows.of(split)] for split in SPLITS]
+        )
 
 
 class _BridgedEnv(gymnasium.Env[str, Any]):

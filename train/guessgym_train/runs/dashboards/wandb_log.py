@@ -48,7 +48,7 @@ class WandbLog:
     """Does nothing outside an enabled `session`."""
 
     def __init__(self, game: Game) -> None:
-        self._game, self._labels = game, game.candidates if game.labelled else ()
+        self._game, self._labels = game, game.classes
         self.baselines: dict[str, dict[str, Estimate]] = {}
         self._run: Any = None
 
@@ -69,7 +69,7 @@ class WandbLog:
         if re.fullmatch(r"seed-\d+", folder.name):
             group = config.get("run_name") or folder.resolve().parent.name
             name = f"{group}-{folder.name}"
-        arguments = self._game.resolved_arguments()
+        arguments = self._game.origin.all_arguments
         env = {key: value for key, value in arguments.items() if not _SECRET.search(key)}
         entity, _, project = (os.environ.get("WANDB_PROJECT") or config["project"]).rpartition("/")
         start = partial(
