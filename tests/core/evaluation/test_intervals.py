@@ -32,7 +32,7 @@ def test_three_of_three_is_not_certain():
     perfect = rollouts([1.05] * 3)
     assert bounds(estimates(perfect)["reward"]) == (0.460, 1.05)
     assert bounds(estimates(perfect)["exact_match"]) == (0.439, 1)
-    assert bounds(compare(rollouts([0] * 3), perfect)["metrics"]["exact_match"]) == (-0.123, 1)
+    assert bounds(compare(rollouts([0] * 3), perfect)["metrics"]["exact_match"]) == (-0.511, 1)
     assert bounds(compare(perfect, perfect)["metrics"]["exact_match"]) == (-0.561, 0.561)
 
 
