@@ -38,6 +38,8 @@ class Server:
             def do_POST(self):
                 request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 request |= {"_key": self.headers["Authorization"], "_time": time.monotonic()}
+                request["_path"] = self.path
+                request["_headers"] = {name.lower(): text for name, text in self.headers.items()}
                 outer.requests.append(request)
                 result = outer.respond(request)
                 status, body, headers = completion(result) if isinstance(result, str) else result

@@ -1,1 +1,1 @@
-"""Models behind an API."""
+"""Models behind an OpenAI-compatible API. Start at `api.py`, which tells one call."""

@@ -1,78 +1,61 @@
-"""The client for OpenAI-compatible services, shared by evaluation and dataset building."""
+"""The client for OpenAI-compatible services, shared by evaluation and dataset building.
+
+A call goes to an `Endpoint`, which holds the credentials. Its response is a completion, or an
+`ErrorReply` that knows its cause. A `Retrier` decides whether a failed call is made again.
+"""
 
 import asyncio
 import json
-import os
-import random
-import re
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
-from urllib.parse import SplitResult, urlsplit
+from collections.abc import Sequence
+from functools import cached_property, partial
 
 import httpx
-import openai
 
-from guessgym.calls import broken_call, calls_of, for_request, tool_call
-from guessgym.clients.error_replies import ErrorReply
-from guessgym.errors import InputError, warn
-
-T = TypeVar("T")
-
-OPENAI_URL = "https://api.openai.com/v1"
-OPENROUTER_URL = "https://openrouter.ai/api/v1"
-_KEY_VARIABLES = {"api.openai.com": "OPENAI_API_KEY", "openrouter.ai": "OPENROUTER_API_KEY"}
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_LONGEST_WAIT = 300
-_OTHER_TOKEN_LIMIT = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
-_TOKENS = ("prompt_tokens", "completion_tokens")
-_THOUGHTS = ("thinking", "reasoning")  # types of content parts
-# Servers that answer a model's broken call with an error: transformers, llama.cpp, Ollama and Groq.
-_UNPARSED_CALL = re.compile(
-    "python-call-list|could not parse region|Failed to parse (input|tool)"
-    "|parsing tool call|tool_use_failed"
+from guessgym.calls import Message, broken_call, for_request
+from guessgym.clients.chat import (
+    CallError,
+    Chat,
+    Completion,
+    ContextExceeded,
+    ServiceError,
+    run_concurrently,
 )
-_UNANSWERED_CALLS = 8  # after this many, a server that has never answered is taken to be down
+from guessgym.clients.completions import JsonObject, read_choice
+from guessgym.clients.endpoint import OPENAI_URL, OPENROUTER_URL, Endpoint, openai_url
+from guessgym.clients.error_replies import Cause, ErrorReply
+from guessgym.clients.retries import NoAccess, RateLimited, Retrier
+from guessgym.errors import warn
 
+__all__ = [
+    "OPENAI_URL",
+    "OPENROUTER_URL",
+    "ApiChat",
+    "CallError",
+    "Chat",
+    "Completion",
+    "ContextExceeded",
+    "ServiceError",
+    "openai_url",
+    "run_concurrently",
+]
 
-class CallError(Exception):
-    """One call failed; others may succeed."""
-
-    def __init__(self, message: str, retry: bool = True, wait: float | None = None) -> None:
-        super().__init__(message)
-        self.retry, self.wait = retry, wait
-
-
-class ServiceError(InputError):
-    """No call can succeed until the user acts: a bad key, no credit, the wrong model."""
+_OTHER_TOKEN_LIMIT = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_TOKEN_COUNTS = ("prompt_tokens", "completion_tokens")
+_LONGEST_QUOTE = 600  # characters of what a server said
 
 
 class _ParameterRefused(CallError):
+    """The model does not take one of the request's parameters."""
+
     def __init__(self, message: str, parameter: str) -> None:
         super().__init__(message, retry=False)
         self.parameter = parameter
 
 
-class Completion(NamedTuple):
-    content: str
-    reasoning: str = ""
-    cut_off: bool = False
-    refused: bool = False  # by the model or a content filter; there is then no content
-    calling: dict[str, Any] | None = None  # the message's other fields, if it has tool calls
-
-
-class Chat(Protocol):
-    model: str
-    concurrency: int
-
-    async def complete(
-        self, messages: list[Any], max_tokens: int | None, temperature: float | None
-    ) -> Completion: ...
-
-    async def close(self) -> None: ...
-
-
 class ApiChat:
+    """A model behind an API. `Endpoint` says which key is sent, and `timeout` is for each try."""
+
     def __init__(
         self,
         model: str,
@@ -83,75 +66,63 @@ class ApiChat:
         timeout: float,
         retries: int,
     ) -> None:
-        """Unless the user named a key, one goes only to its own service or to this machine."""
-        address = _checked_address(base_url)
-        local = address.hostname in _LOOPBACK
-        variable = key_variable or _KEY_VARIABLES.get(address.hostname or "")
-        self._variable = variable or (usual_key_variable if local else "")
-        self._key = os.environ.get(self._variable, "").strip()
-        if variable and not self._key and not local:
-            # The text is not repeated unless it looks like a name: it may be a pasted key.
-            name = (
-                variable if variable.isupper() else "The key variable (give its name, not the key)"
-            )
-            raise InputError(f"{name} is not set. It must hold the key for {address.hostname}.")
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise InputError(f"{self._variable} holds characters that no key has.")
-        self.model, self.concurrency = model, concurrency
-        self.address = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"
-        at_openai = address.hostname == urlsplit(OPENAI_URL).hostname
-        self._token_limit = "max_completion_tokens" if at_openai else "max_tokens"
-        self._takes_temperature = True
-        self._timeout, self._retries = timeout, retries
-        self._answered, self._unanswered = False, 0
+        self._endpoint = Endpoint(base_url, key_variable, usual_key_variable)
+        self.model = model
+        self.concurrency = concurrency
+        self.address = self._endpoint.address
         self.usage: Counter[str] = Counter()  # tokens, also of replies that were of no use
-        self._client = openai.AsyncOpenAI(
-            api_key=self._key or "EMPTY", base_url=base_url, timeout=timeout, max_retries=0
-        )
+        self._timeout = timeout
+        self._retrier = Retrier(self.address, retries)
+        self._token_limit = "max_completion_tokens" if self._endpoint.is_openai else "max_tokens"
+        self._takes_temperature = True
 
     async def complete(
         self,
-        messages: list[Any],
+        messages: list[Message],
         max_tokens: int | None,
         temperature: float | None,
-        tools: Sequence[Any] = (),
+        tools: Sequence[JsonObject] = (),
     ) -> Completion:
-        attempt, chat = (
-            0,
-            {"messages": list(map(for_request, messages))}
-            | ({"tools": list(tools)} if tools else {}),
-        )
-        while True:
-            try:
-                return await self._call_as_accepted(chat, max_tokens, temperature)
-            except CallError as error:
-                if error.wait is not None and error.wait > _LONGEST_WAIT:
-                    raise ServiceError(f"Asked to wait {error.wait:.0f} s: {error}") from None
-                if not error.retry or attempt == self._retries:
-                    self._unanswered += 1
-                    if not self._answered and self._unanswered >= _UNANSWERED_CALLS:
-                        raise ServiceError(f"{self.address} does not answer: {error}") from None
-                    raise
-                backoff = min(0.5 * 2**attempt, 30) * random.SystemRandom().uniform(0.75, 1.25)
-                await asyncio.sleep(max(backoff, error.wait or 0))
-                attempt += 1
+        """Return the model's reply, which may be a refusal.
+
+        Raise `CallError` if this call failed, and `ServiceError` if all calls will.
+        """
+        request: JsonObject = {"model": self.model, "messages": list(map(for_request, messages))}
+        if tools:
+            request["tools"] = list(tools)
+        call = partial(self._call_with_accepted_options, request, max_tokens, temperature)
+        return await self._retrier.run(call)
 
     async def close(self) -> None:
-        await self._client.close()
+        """Close the connections."""
+        await self._client.aclose()
 
-    async def _call_as_accepted(
-        self, chat: dict[str, Any], max_tokens: int | None, temperature: float | None
+    @cached_property
+    def _client(self) -> httpx.AsyncClient:
+        return httpx.AsyncClient(
+            headers=self._endpoint.headers,
+            timeout=None,  # httpx's would restart with each byte of a slow reply
+            limits=httpx.Limits(max_connections=None),
+            follow_redirects=True,
+            event_hooks={"request": [self._endpoint.guard_redirect]},
+        )
+
+    async def _call_with_accepted_options(
+        self, request: JsonObject, max_tokens: int | None, temperature: float | None
     ) -> Completion:
-        """Reasoning models take no temperature, and their token limit under another name."""
+        """Make the call, and again with other options if the model refuses one.
+
+        Reasoning models take no temperature, and their token limit under another name.
+        """
         refused = set()
         while True:
-            options = {
-                self._token_limit: max_tokens,
-                "temperature": temperature if self._takes_temperature else None,
-            }
-            request = {name: value for name, value in options.items() if value is not None}
+            options: JsonObject = {}
+            if max_tokens is not None:
+                options[self._token_limit] = max_tokens
+            if temperature is not None and self._takes_temperature:
+                options["temperature"] = temperature
             try:
-                return await self._call({"model": self.model, **chat, **request})
+                return await self._call(request | options)
             except _ParameterRefused as error:
                 if error.parameter in refused:
                     raise
@@ -162,151 +133,91 @@ class ApiChat:
                     self._takes_temperature = False
                     warn(f"{self.model} refuses temperature {temperature}, so it uses its own.")
 
-    async def _call(self, request: dict[str, Any]) -> Completion:
+    async def _call(self, request: JsonObject) -> Completion:
+        response = await self._post(request)
         try:
-            # The client's own timeout restarts with each byte of a slow reply.
-            async with asyncio.timeout(self._timeout):
-                response = await self._client.chat.completions.with_raw_response.create(**request)
-        except openai.APIStatusError as error:
-            self._answered = True
-            reply = ErrorReply.of(error.body, error.response.headers, error.status_code)
-            return self._refusal_or_raise(reply, request)
-        except (TimeoutError, openai.APITimeoutError):
-            raise CallError(f"no reply within {self._timeout:g} s") from None
-        except openai.APIConnectionError:
-            raise CallError(f"could not connect to {self.address}") from None
-        self._answered = True
+            body = response.json()
+        except (ValueError, RecursionError):
+            body = response.text
+        if not response.is_success:
+            error = ErrorReply.of(body, response.headers, response.status_code)
+            return self._completion_or_raise(error, request)
         try:
-            body = response.http_response.json()
-            used = body.get("usage") or {}
-            self.usage.update(
-                {name: used[name] for name in _TOKENS if isinstance(used.get(name), int)}
-            )
-            if not (problem := body.get("error") or body["choices"][0].get("error")):
-                return self._read(body["choices"][0], len(request["messages"]))
+            self._count_tokens(body.get("usage") or {})
+            # A gateway sends its 200 before it knows whether the provider will fail.
+            late_error = body.get("error") or body["choices"][0].get("error")
+            if not late_error:
+                place = len(request["messages"])
+                return read_choice(body["choices"][0], place, self._endpoint.without_key)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise CallError(f"not a chat completion: {self._safe(response.text)}") from None
-        return self._refusal_or_raise(ErrorReply.of(problem, response.headers), request)
+            raise CallError(f"not a chat completion: {self._quote(response.text)}") from None
+        return self._completion_or_raise(ErrorReply.of(late_error, response.headers), request)
 
-    def _read(self, choice: Any, place: int) -> Completion:
-        message, finish = choice["message"], choice.get("finish_reason")
-        parts = message.get("content") or []
-        if isinstance(parts, str):
-            parts = [{"text": parts}]
-        content = "".join(_text(part) for part in parts if part.get("type") not in _THOUGHTS)
-        thoughts = "".join(_text(part) for part in parts if part.get("type") in _THOUGHTS)
-        reasoning = message.get("reasoning_content") or message.get("reasoning") or thoughts
-        if finish == "content_filter" or any(part.get("refusal") for part in (message, *parts)):
-            return Completion("", self._hidden(reasoning), refused=True)
-        if (calls := calls_of(message)) and finish != "error":
-            for number, call in enumerate(calls):
-                function, cut = call["function"], finish == "length" and call is calls[-1]
-                name, given = function.get("name"), function.get("arguments")
-                own = (
-                    broken_call(place, number, given, name)
-                    if cut
-                    else tool_call(place, number, name, given)
-                )
-                call |= own | {"id": call.get("id") or own["id"]}
-            # Some services need their own fields back, such as a signature of the reasoning.
-            fields = {name: value for name, value in message.items() if value and name != "content"}
-            calling = json.loads(self._hidden(json.dumps(fields)))
-            return Completion(
-                self._hidden(content), self._hidden(reasoning), finish == "length", calling=calling
-            )
-        # A model that spent its tokens on reasoning has answered, though badly.
-        if finish == "error" or not (content.strip() or reasoning.strip() or finish == "length"):
-            raise CallError(f"an empty or broken reply (finish_reason {self._safe(finish)})")
-        return Completion(self._hidden(content), self._hidden(reasoning), finish == "length")
-
-    def _refusal_or_raise(self, reply: ErrorReply, request: dict[str, Any]) -> Completion:
-        if "content_filter" in reply.codes:
-            return Completion("", refused=True)
-        if "tools" in request and _UNPARSED_CALL.search(
-            said := " ".join(map(self._safe, reply.details))
-        ):
-            return Completion(
-                "", calling={"tool_calls": [broken_call(len(request["messages"]), 0, said)]}
-            )
-        raise self._failure(reply, request) from None
-
-    def _failure(self, reply: ErrorReply, request: dict[str, Any]) -> Exception:
-        status, codes = reply.status, reply.codes
-        said = f"HTTP {status}: {' '.join(map(self._safe, reply.details))}"
-        if status == 401 or "invalid_api_key" in codes:
-            source = self._variable if self._key else "no key was sent; name one with --api-key-var"
-            return ServiceError(f"{self.address} refused the key ({source}). {said}")
-        if (status == 402 and reply.wait is None) or "insufficient_quota" in codes:
-            return ServiceError(f"The quota or credit is used up. {said}")
-        if status == 404 or "model_not_found" in codes:
-            # OpenRouter answers 404 to both.
-            images = any(isinstance(m.get("content"), list) for m in request["messages"])
-            other = ", or that model does not take images" if images else ""
-            return ServiceError(
-                f"{self.address} does not serve the model {self.model}{other}. {said}"
-            )
-        for parameter in (*_OTHER_TOKEN_LIMIT, "temperature"):
-            if parameter in request and reply.refuses(parameter):
-                return _ParameterRefused(said, parameter)
-        return CallError(said, status in (402, 408, 409, 429) or status >= 500, reply.wait)
-
-    def _hidden(self, text: str) -> str:
-        # Placeholder keys such as "EMPTY" are ordinary words.
-        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
-
-    def _safe(self, detail: object) -> str:
-        return self._hidden(str(detail))[:300]
-
-
-def _checked_address(base_url: str) -> SplitResult:
-    try:
-        address = urlsplit(base_url)
-        httpx.URL(base_url)
-        usable = address.scheme in ("http", "https") and address.hostname and address.port != 0
-    except (ValueError, httpx.InvalidURL):
-        usable = False
-    if not usable:  # the URL is not repeated, since it may hold a password
-        raise InputError(
-            "The base URL must look like http://127.0.0.1:8000/v1: check its scheme, host and port."
-        )
-    return address
-
-
-def _text(part: Any) -> str:
-    """A content part's text. That of a thinking part may be a list of further parts."""
-    inner = part.get("text") or part.get("thinking") or part.get("reasoning") or ""
-    return inner if isinstance(inner, str) else "".join(map(_text, inner))
-
-
-def run_concurrently(chat: Chat, items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
-    """Do `work` on each item, then close `chat`.
-
-    After a `ServiceError` no new item starts, and calls under way get a moment to finish, since
-    they may have been paid for.
-    """
-    queue = iter(items)
-    stopped = False
-
-    async def worker() -> None:
-        for item in queue:
-            await work(item)
-            if stopped:
-                return
-
-    async def run() -> None:
-        nonlocal stopped
-        workers = [asyncio.create_task(worker()) for _ in range(chat.concurrency)]
+    async def _post(self, request: JsonObject) -> httpx.Response:
         try:
-            done, pending = await asyncio.wait(workers, return_when=asyncio.FIRST_EXCEPTION)
-            stopped = True
-            if pending:
-                await asyncio.wait(pending, timeout=10)
-            for finished in done:
-                finished.result()
-        finally:
-            for task in workers:
-                task.cancel()
-            await asyncio.gather(*workers, return_exceptions=True)
-            await chat.close()
+            async with asyncio.timeout(self._timeout):
+                return await self._client.post(
+                    self._endpoint.url,
+                    content=json.dumps(request),
+                    headers={"Content-Type": "application/json"},
+                )
+        except TimeoutError:
+            raise NoAccess(f"no reply within {self._timeout:g} s") from None
+        except (httpx.RequestError, OSError):
+            raise NoAccess(f"could not connect to {self.address}") from None
 
-    asyncio.run(run())
+    def _count_tokens(self, usage: JsonObject) -> None:
+        for name in _TOKEN_COUNTS:
+            if isinstance(usage.get(name), int):
+                self.usage[name] += usage[name]
+
+    def _completion_or_raise(self, error: ErrorReply, request: JsonObject) -> Completion:
+        """Return the reply that an error stands for, if it is the model's doing, or else raise."""
+        cause = error.cause(request)
+        if cause is Cause.MODERATED:
+            return Completion("", refused=True)
+        if cause is Cause.UNPARSED_TOOL_CALL:
+            call = broken_call(len(request["messages"]), 0, self._quote(error.message))
+            return Completion("", calling={"tool_calls": [call]})
+        raise self._exception(cause, error, request)
+
+    def _exception(self, cause: Cause, error: ErrorReply, request: JsonObject) -> Exception:
+        said = f"HTTP {error.status}: {self._quote(error.message)}"
+        match cause:
+            case Cause.BAD_KEY:
+                return ServiceError(f"{self.address} refused the key ({self._key_source}). {said}")
+            case Cause.NO_CREDIT:
+                return ServiceError(f"The quota or credit is used up. {said}")
+            case Cause.UNKNOWN_MODEL:
+                return ServiceError(f"{self._model_not_served(request)}. {said}")
+            case Cause.UNSUPPORTED:
+                return ServiceError(f"{self.address} cannot serve these calls. {said}")
+            case Cause.CONTEXT_EXCEEDED:
+                return ContextExceeded(said, retry=False)
+            case Cause.RATE_LIMITED:
+                return RateLimited(said, wait=error.wait)
+            case Cause.TEMPORARY:
+                return CallError(said, wait=error.wait)
+            case Cause.FORBIDDEN:
+                return NoAccess(said, retry=False)
+        for parameter in (*_OTHER_TOKEN_LIMIT, "temperature"):
+            if parameter in request and error.refuses(parameter):
+                return _ParameterRefused(said, parameter)
+        return CallError(said, retry=False)
+
+    @property
+    def _key_source(self) -> str:
+        if self._endpoint.key:
+            return self._endpoint.key_variable
+        return "no key was sent; name one with --api-key-var"
+
+    def _model_not_served(self, request: JsonObject) -> str:
+        sentence = f"{self.address} does not serve the model {self.model}"
+        # OpenRouter gives the same error for a model that takes no images.
+        if any(isinstance(message.get("content"), list) for message in request["messages"]):
+            sentence += ", or that model does not take images"
+        return sentence
+
+    def _quote(self, text: str) -> str:
+        """Make what a server said fit to print and to save."""
+        return self._endpoint.without_credentials(text)[:_LONGEST_QUOTE]

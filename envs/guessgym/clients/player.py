@@ -3,19 +3,26 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from guessgym.clients.api import ApiChat, CallError, run_concurrently
+from guessgym.clients.api import ApiChat
+from guessgym.clients.chat import CallError, Completion, ContextExceeded, run_concurrently
 from guessgym.episode import Answer, Episode, Reply
 from guessgym.replies import listing, with_reasoning
 from guessgym.task import Messages
 
 
 class ApiPlayer:
-    """An episode whose call fails is given up, and counted in `failures`."""
+    """Answers each waiting episode with one call.
+
+    An episode whose call fails is given up, and counted in `failures` under its error. One that
+    has outgrown the model's context is truncated, as it is by a local model.
+    """
 
     def __init__(
         self, connect: Callable[[], ApiChat], max_tokens: int | None, temperature: float | None
     ) -> None:
-        self._connect, self._options = connect, (max_tokens, temperature)
+        self._connect = connect
+        self._max_tokens = max_tokens
+        self._temperature = temperature
         self.failures: Counter[str] = Counter()
         self.usage: Counter[str] = Counter()
 
@@ -24,14 +31,16 @@ class ApiPlayer:
 
         async def ask(episode: Episode) -> None:
             try:
-                said = await chat.complete(_shown(episode), *self._options, episode.tools)
+                completion = await chat.complete(
+                    _prompt(episode), self._max_tokens, self._temperature, episode.tools
+                )
+            except ContextExceeded:
+                episode.unscored = not episode.turns  # with no reply, there is nothing to score
+                answer(episode, None)
             except CallError as error:
                 self.failures[str(error)] += 1
-                return
-            text = with_reasoning(said.content, said.reasoning)
-            calling = said.calling if episode.tools else None
-            message = {**(calling or {}), "role": "assistant", "content": said.content}
-            answer(episode, Reply(text, said.cut_off, said.refused, message=message))
+            else:
+                answer(episode, _reply(episode, completion))
 
         try:
             run_concurrently(chat, episodes, ask)
@@ -39,8 +48,18 @@ class ApiPlayer:
             self.usage.update(chat.usage)
 
 
-def _shown(episode: Episode) -> Messages:
-    *before, last = episode.messages
+def _prompt(episode: Episode) -> Messages:
+    """Return the episode's messages, and list its legal replies, which an API cannot be held to."""
     if not episode.legal:
         return episode.messages
-    return [*before, last | {"content": f"{last['content']}\n\n{listing(episode.legal)}"}]
+    *earlier, last = episode.messages
+    content = f"{last['content']}\n\n{listing(episode.legal)}"
+    return [*earlier, last | {"content": content}]
+
+
+def _reply(episode: Episode, completion: Completion) -> Reply:
+    message = {"role": "assistant", "content": completion.content}
+    if episode.tools and completion.calling:
+        message = completion.calling | message
+    text = with_reasoning(completion.content, completion.reasoning)
+    return Reply(text, completion.cut_off, completion.refused, message=message)

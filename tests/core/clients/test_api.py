@@ -35,7 +35,7 @@ def ask(server):
     ("reply", "raised", "message"),
     [
         (failure(400, "image too large: maximum supported size"), CallError, "too large"),
-        (failure(403, 'Flagged by moderation: "Turkey"'), CallError, "Turkey"),
+        (failure(403, 'A rule of the firewall matched "Turkey"'), CallError, "Turkey"),
         (failure(400, "you wrote insufficient_quota, invalid_api_key"), CallError, "HTTP 400"),
         (error(400, "max_tokens is too large", param="max_tokens"), CallError, "too large"),
         (error(400, "Provider failed", metadata={"raw": "bad pixel"}), CallError, "bad pixel"),
@@ -52,6 +52,7 @@ def test_status_and_code_decide_whether_all_calls_stop(ask, server, reply, raise
     assert len(server.requests) == 1
 
 
+@pytest.mark.slow
 def test_a_402_that_says_when_to_retry_is_waited_for(ask, server):
     busy = failure(402, "in-flight budget", **{"Retry-After": 1})
     server.respond = lambda request: "yes" if server.requests[1:] else busy
@@ -90,6 +91,10 @@ def test_a_server_that_refuses_either_token_limit_is_not_asked_forever(ask, serv
         completion([{"type": "refusal", "refusal": "No."}]),
         completion("<answer>1</answer>", "content_filter"),
         error(400, code="content_filter"),
+        failure(403, 'Flagged by moderation: "Turkey"'),
+        completion(None, "SAFETY"),
+        completion("", "refusal"),
+        (200, {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]}, {}),
     ],
 )
 def test_a_refusal_is_a_completion_without_an_answer(ask, server, reply):
