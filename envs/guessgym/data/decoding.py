@@ -1,138 +1,99 @@
-"""Turning a text file's bytes into text."""
+"""Reading a text file. It is UTF-8, unless a byte order mark or the user says otherwise."""
 
 import codecs
-import re
-from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from guessgym.errors import InputError, warn
-from guessgym.limits import MAX_FILE_BYTES
+import webencodings
 
-_REMEDY = 'Save it as UTF-8, or give the task its encoding, such as encoding="iso8859-2".'
-_BOMS = [
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-]
-# Any bytes are valid in both code pages, and general detectors confuse them on mostly English
-# text with a few Czech names. What tells them apart is whether the letters fit one language.
-_ALPHABETS = {
-    "cp1250": ["áčďéěíňóřšťúůýžäôĺľŕöü", "ąćęłńóśźż", "áéíóöőúüű", "čćđšž", "ăâîşţ"],
-    "cp1252": ["àâçéèêëîïôœùûäöüß", "áéíñóúüç", "áâãàçéêíóôõú", "àèéìòù", "åæøäöé"],
-}
-_NON_ASCII_LETTER = re.compile(r"[^\W\d_a-zA-Z]")
-_MISPLACED = re.compile(
-    r"(?<![^\W\d_])[^\W\d_a-zA-ZàáéèåíóúÀÉÈ](?![^\W\d_])"  # a letter alone, as £ read as Ł
-    r"|(?<=[^\W\d_])[\ufffd¹³¼¾¿¥£±](?=[^\W\d_])|\ufffd"  # a symbol inside a word
-)
+from guessgym.errors import InputError
+from guessgym.limits import checked_file
+
+BYTE_ORDER_MARK = "\ufeff"
+_BYTES_SEARCHED_FOR_NUL = 1000
 
 
-class Decoded(NamedTuple):
-    text: str
-    encoding: str  # one that adds no byte order mark of its own
-    mark: str
+class EncodingError(InputError):
+    """A file's bytes are not text in the encoding that it was read with."""
 
-    @classmethod
-    def of(cls, data: bytes, encoding: str) -> "Decoded":
-        name = codecs.lookup(encoding).name.removesuffix("-sig")
-        if name in ("utf-16", "utf-32"):
-            name += "-be" if data.startswith("\ufeff".encode(f"{name}-be")) else "-le"
-        marked = data.decode(name)
-        text = marked.lstrip("\ufeff")
-        return cls(text, name, marked[: len(marked) - len(text)])
 
-    def encode_alike(self, text: str) -> bytes:
+class TextEncoding(NamedTuple):
+    """How a file stores text: the name of a Python codec, and the byte order mark, if any."""
+
+    name: str
+    mark: bytes = b""
+
+    def encode(self, text: str) -> bytes:
+        """Return the bytes of a file that holds `text` in this encoding."""
         try:
-            return (self.mark + text).encode(self.encoding)
+            return self.mark + text.encode(self.name)
         except UnicodeEncodeError as error:
             raise InputError(
-                f"the input's encoding, {self.encoding}, has no {error.object[error.start]!r}. "
+                f"the encoding, {self.name}, has no {error.object[error.start]!r}. "
                 "Save the input as UTF-8, or write another format."
             ) from None
 
 
-def checked_file(path: str | Path) -> Path:
-    file = Path(path).expanduser()
-    if not file.is_file():
-        raise InputError(f"{file}: {'a folder, not a file' if file.is_dir() else 'no such file'}.")
-    if file.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{file}: larger than the limit of {MAX_FILE_BYTES // 2**20:,} MiB.")
-    return file
+class Decoded(NamedTuple):
+    """A file's text, and the encoding in which it can be written back."""
 
-
-def check_unpacked_size(file: Path, size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise InputError(f"{file}: unpacks to over the limit of {MAX_FILE_BYTES // 2**20:,} MiB.")
+    text: str
+    encoding: TextEncoding
 
 
 def read_text(path: str | Path, encoding: str | None = None) -> str:
-    return read_decoded(path, encoding).text
+    """Return the text of a file."""
+    return read_decoded(checked_file(path), encoding, "text file").text
 
 
-def read_decoded(path: str | Path, encoding: str | None = None) -> Decoded:
-    """Read `encoding`, or else UTF-8, UTF-16, UTF-32, Windows-1250 or Latin-1 (as Windows-1252)."""
-    file = checked_file(path)
+def read_decoded(file: Path, encoding: str | None, expected: str) -> Decoded:
+    """Decode a file. `expected` says what it should be, such as "table", for the error."""
     data = file.read_bytes()
-    if not encoding:
-        return _decode_undeclared(data, file)
+    codec = codec_named(encoding or "utf-8")
     try:
-        return Decoded.of(data, encoding)
-    except LookupError:
-        raise InputError(f"Unknown encoding {encoding!r}. Try one such as 'iso8859-2'.") from None
-    except ValueError as error:
-        raise InputError(f"{file}: not valid {encoding} ({error}).") from None
-
-
-def _decode_undeclared(data: bytes, file: Path) -> Decoded:
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8")
-    head = data[:200]
-    if encoding == "utf-8" and head.count(0) > len(head) // 4:
-        encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    try:
-        return Decoded.of(data, encoding)
+        text, codec_name = _decode(data, codec)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        lenient = data.decode("utf-8", "replace")
-        invalid = lenient.count("\ufffd")
-        valid = len(lenient) - len(lenient.encode("ascii", "ignore")) - invalid
-        # Legacy text hardly ever forms valid UTF-8 by accident.
-        if encoding != "utf-8" or valid * 10 > invalid or 0 in head:
-            raise InputError(
-                f"{file}, line {line}: not valid {encoding.upper()}; the file is damaged, mixes "
-                f"encodings or is not text. {_REMEDY}"
-            ) from None
-    return Decoded.of(data, _legacy_encoding(data, file))
+        if b"\0" in data[:_BYTES_SEARCHED_FOR_NUL]:
+            raise _binary_file(file, expected) from None
+        raise _wrong_encoding(file, error, encoding) from None
+    if "\0" in text[:_BYTES_SEARCHED_FOR_NUL]:
+        raise _binary_file(file, expected)
+
+    mark = BYTE_ORDER_MARK.encode(codec_name, errors="ignore")
+    own_encoding = TextEncoding(codec_name, mark if data.startswith(mark) else b"")
+    return Decoded(text.lstrip(BYTE_ORDER_MARK), own_encoding)
 
 
-def _legacy_encoding(data: bytes, file: Path) -> str:
-    central, western = (data.decode(name, "replace") for name in _ALPHABETS)
-    if central == western and "\ufffd" not in central:
-        return "cp1252"
-    at = next(
-        i for i, (a, b) in enumerate(zip(central, western, strict=True)) if a != b or a == "\ufffd"
+def codec_named(encoding: str) -> codecs.CodecInfo:
+    """Return Python's codec of that name. Python knows more names than the web's standard does."""
+    try:
+        name = codecs.lookup(encoding).name
+        "a".encode(name)  # refuses a codec that is not for text, such as base64
+    except (LookupError, ValueError):
+        raise InputError(f"Unknown encoding {encoding!r}. Try one such as 'cp1250'.") from None
+    return codecs.lookup(name.removesuffix("-sig"))  # the mark is kept apart from the codec
+
+
+def _decode(data: bytes, codec: codecs.CodecInfo) -> tuple[str, str]:
+    """Return the text and the name of the codec that read it. A byte order mark beats `codec`."""
+    if codec.name.startswith("utf-32"):  # its mark would be taken for that of UTF-16
+        return data.decode(codec.name), codec.name
+    text, used = webencodings.decode(data, webencodings.Encoding(codec.name, codec), "strict")
+    return text, used.codec_info.name
+
+
+def _wrong_encoding(file: Path, error: UnicodeDecodeError, encoding: str | None) -> EncodingError:
+    line = error.object.count(b"\n", 0, error.start) + 1
+    return EncodingError(
+        f"{file}, line {line}: not valid {encoding or 'UTF-8'}. Save the file as UTF-8 (in Excel, "
+        '"CSV UTF-8"), or name its encoding, such as cp1252 or cp1250, with --encoding or the '
+        "task's `encoding` argument."
     )
-    around = slice(max(at - 10, 0), at + 10)
-    lead = _misfits(western, "cp1252") - _misfits(central, "cp1250")
-    text, name = (central, "Windows-1250") if lead > 0 else (western, "Latin-1")
-    # Loan words bring è and ñ together as readily as Czech does č and ň, which share their bytes.
-    differing = {b for a, b in zip(central, western, strict=True) if a != b}
-    if lead == 0 or (lead > 0 and differing <= set("èñ")) or "\ufffd" in text:
-        line = central.count("\n", 0, at) + 1
-        raise InputError(
-            f"{file}, line {line}: the encoding is ambiguous: {central[around]!r} in Windows-1250, "
-            f"{western[around]!r} in Latin-1. {_REMEDY}"
-        )
-    warn(f"{file} is not UTF-8 and was read as {name}, as in {text[around]!r}. Wrong? {_REMEDY}")
-    return "cp1250" if lead > 0 else "cp1252"
 
 
-def _misfits(text: str, encoding: str) -> int:
-    letters = Counter(_NON_ASCII_LETTER.findall(text.lower()))
-    foreign = min(
-        sum(count for letter, count in letters.items() if letter not in alphabet)
-        for alphabet in _ALPHABETS[encoding]
+def _binary_file(file: Path, expected: str) -> EncodingError:
+    return EncodingError(
+        f"{file}: not a {expected}, as it holds binary data. If it is text in UTF-16 or UTF-32, "
+        "save it as UTF-8, or name its encoding, such as utf-16-le, with --encoding or the "
+        "task's `encoding` argument."
     )
-    return foreign + len(_MISPLACED.findall(text))

@@ -64,6 +64,7 @@ def test_an_export_loads_whole(name, arguments, counts):
         ("jira.csv", {"text_column": "Comment", "label_column": "Issue Type"}, "appears twice"),
         ("latin2.csv", {"encoding": "latin-22"}, "Unknown encoding"),
         ("latin2.csv", {"encoding": "utf-8"}, "not valid utf-8"),
+        ("latin2.csv", {}, "line 2: not valid UTF-8"),
     ],
 )
 def test_a_refusal_names_the_cause(name, arguments, message):
@@ -71,13 +72,9 @@ def test_a_refusal_names_the_cause(name, arguments, message):
         labels_by_text(FAULTS / name, **arguments)
 
 
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [("latin2.csv", 'encoding="iso8859-2"'), ("unlabelled.csv", "Skipped 2 rows with no label")],
-)
-def test_a_warning_counts_or_advises(name, message):
-    with pytest.warns(DataWarning, match=message):
-        labels_by_text(FAULTS / name)
+def test_a_warning_counts_the_rows_without_a_label():
+    with pytest.warns(DataWarning, match="Skipped 2 rows with no label"):
+        labels_by_text(FAULTS / "unlabelled.csv")
 
 
 @pytest.mark.parametrize(

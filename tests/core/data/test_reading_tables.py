@@ -1,14 +1,18 @@
+"""A table as people save it reads as a clean one, or is refused with the cause."""
+
 import csv
 import io
 import json
 import unicodedata
+import warnings
+import zipfile
 
 import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
 
-from guessgym import InputError, read_table
+from guessgym import DataWarning, InputError, read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
 HEADER = ["brand", "description", "aliases"]
@@ -35,6 +39,13 @@ def workbook(rows):
     return data.getvalue()
 
 
+def archive(name):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as parts:
+        parts.writestr(zipfile.ZipInfo(name), "text")
+    return data.getvalue()
+
+
 def parquet():
     data = io.BytesIO()
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(RECORDS), data)
@@ -49,8 +60,8 @@ FILES = {
     "joined.csv": b"".join(delimited([HEADER, row]).encode("utf-8-sig") for row in ROWS),
     "mac.csv": CLEAN.replace("\n", "\r").encode(),
     "utf16.txt": delimited([HEADER, *ROWS], "\t").encode("utf-16"),
-    "utf16be.csv": CLEAN.encode("utf-16-be"),
-    "czech-excel.csv": delimited([HEADER, *ROWS], ";", "\r\n").encode("cp1250"),
+    "utf16be.csv": f"\ufeff{CLEAN}".encode("utf-16-be"),
+    "czech-excel.csv": delimited([HEADER, *ROWS], ";", "\r\n").encode("utf-8-sig"),
     "decomposed.csv": unicodedata.normalize("NFD", CLEAN).encode(),
     "titled.csv": delimited(
         [["My beers; 2026"], [], HEADER, ROWS[0], ["", "", ""], ROWS[1], []]
@@ -80,12 +91,26 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(tmp_path, name):
     ]
 
 
+@pytest.mark.parametrize("ending", ["Total,45", "TOTAL:,1 234.5\n,\n", ",Grand total", "Celkem 2,"])
+def test_a_closing_total_is_skipped_and_named(tmp_path, ending):
+    with pytest.warns(DataWarning, match="line 4: skipped a closing row of totals"):
+        rows = read(tmp_path, "a.csv", f"brand,description\na,20\nb,25\n{ending}")
+    assert [row.text("brand") for row in rows] == ["a", "b"]
+
+
+def test_a_sheet_loses_its_closing_total_too(tmp_path):
+    data = workbook([HEADER[:2], ["a", 20], ["Total", "=SUM(B2:B2)"]])
+    with pytest.warns(DataWarning, match="row 3: skipped"):
+        assert len(read(tmp_path, "a.xlsx", data)) == 1
+
+
 @pytest.mark.parametrize(
-    "text", ["crème brûlée", "win £100 now", "mañana ¿qué?", "Käse größer", "blåbær øl"]
+    "body", ["total,4\na,1", "a,1\nTotal,oil", "a,1\ntotal,4\nb,2\ntotal,5", "a,1\nSum 2 and 3,5"]
 )
-def test_latin_1_is_not_mistaken_for_czech(tmp_path, text):
-    [row] = read(tmp_path, "a.csv", f"brand,description\nx,{text}".encode("latin-1"))
-    assert row.text("description") == text
+def test_a_row_that_is_only_like_a_total_stays(tmp_path, body):
+    with warnings.catch_warnings(action="error"):
+        rows = read(tmp_path, "a.csv", f"brand,description\n{body}")
+    assert [",".join(row.cells.values()) for row in rows] == body.split("\n")
 
 
 def test_stray_quotes_in_a_tsv_swallow_no_row(tmp_path):
@@ -102,6 +127,9 @@ def test_stray_quotes_in_a_tsv_swallow_no_row(tmp_path):
         (",", '"1,234.5"', 1234.5),
         (";", "5,4E+08", 5.4e8),
         (",", "1.234", 1.234),
+        (";", "1,234", 1.234),
+        (";", "1234,567 $", 1234.567),
+        (",", '"-$1,234,567"', -1234567),
     ],
 )
 def test_numbers_with_either_decimal_mark(tmp_path, delimiter, written, number):
@@ -129,11 +157,11 @@ def test_an_ambiguous_number_is_refused(tmp_path):
         ("a.csv", "name,description\na,b", "no column 'brand'. Found: 'name'"),
         ("a.csv", "brand,Brand,description\na,b,c", "appears twice"),
         ("a.csv", "brand,description\n", "no rows"),
-        (
-            "a.csv",
-            b"brand,description\na,cr\xe8me jalape\xf1o",
-            "line 2: the encoding is ambiguous",
-        ),
+        ("a.csv", b"%PDF-1.7\nbrand,description\n", "not a table, but a PDF"),
+        ("a.csv", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a table"),
+        ("a.db", b"SQLite format 3\0", "not a table"),
+        ("a.xls", b"\xd0\xcf\x11\xe0", "not a table"),
+        ("a.docx", archive("word/document.xml"), "not a table"),
         ("a.csv", "brand,description\nč,ř\n".encode() + b"a,\xf8", "line 3: not valid UTF-8"),
         ("a.jsonl", json.dumps({"brand": "a", "description": "x" * 10**6}), "over the limit"),
         ("a.parquet", b"PAR1 torn", "not a readable Parquet"),

@@ -111,20 +111,28 @@ def test_a_file_without_a_header_gets_none(tmp_path):
 @pytest.mark.parametrize(
     ("mark", "encoding", "declared"),
     [
-        ("", "cp1250", None),
+        ("", "cp1250", "Windows-1250"),
         ("", "iso8859-2", "iso8859-2"),
         ("", "utf-8", "utf-8-sig"),
         ("\ufeff", "utf-8", "utf-8"),
-        ("", "utf-16-le", None),
+        ("", "utf-16-le", "utf-16-le"),
         ("\ufeff", "utf-16-be", None),
         ("\ufeff", "utf-16-be", "UTF16"),
-        ("\ufeff", "utf-32-le", None),
+        ("\ufeff", "utf-32-le", "UTF-32"),
+        ("\ufeff", "utf-8", "cp1250"),
     ],
 )
 def test_the_encoding_is_kept(mark, encoding, declared, tmp_path):
     source = saved(tmp_path / "a.csv", f"{mark}n,text\n1,hořké třešně\n".encode(encoding))
     expected = f"{mark}n,text,guess,confidence\n1,hořké třešně,ž,0.5\n"
     assert labelled(source, encoding=declared).read_bytes() == expected.encode(encoding)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+def test_another_encoding_can_be_asked_for(name, tmp_path):
+    table = read_grid(saved(tmp_path / "in.csv", "\ufefftext\r\nhořké\r\n"), ["text"])
+    write_table(tmp_path / name, table, [NewColumn("guess", str, ["ž"])], "cp1250")
+    assert (tmp_path / name).read_text("cp1250").replace("\t", ",") == "text,guess\nhořké,ž\n"
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])

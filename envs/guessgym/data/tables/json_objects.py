@@ -1,75 +1,117 @@
-"""JSON objects one after another (JSONL), in a list, or in a list under one key."""
+"""Reading JSON objects: one after another (JSONL), in a list, or in a list under one key."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from guessgym.data.decoding import Decoded
 from guessgym.data.tables.columns import Columns
-from guessgym.data.tables.original import NewColumn, Original
-from guessgym.data.tables.rows import Row, Table
+from guessgym.data.tables.original import NewColumn, Original, Table
+from guessgym.data.tables.rows import Row
 from guessgym.errors import InputError
 from guessgym.limits import MAX_JSON_DEPTH
 
-_SEPARATORS = re.compile(r"[\s,\ufeff]*")
+_START_OF_VALUE = re.compile(r"[^\s,\ufeff]")
 _TOO_DEEP = f"JSON nested over the limit of {MAX_JSON_DEPTH} levels."
 
 
-def json_table(
-    file: Path, decoded: Decoded, columns: Columns, verbatim: bool
-) -> tuple[Table, Original | None]:
-    rows: list[Row] = []
-    records, ends = [], []
-    names: dict[str, None] = {}  # any object may leave a key out, the first too
-    for number, record, unit, end in _records(file, decoded.text, columns):
-        if not isinstance(record, dict):
-            raise InputError(f"{file}, {unit} {number}: expected a JSON object.")
-        if sum(1 for _ in _levels(record)) > MAX_JSON_DEPTH:
-            raise InputError(f"{file}, {unit} {number}: {_TOO_DEEP}")
-        row = Row.of(file, number, record, unit)
+class _Record(NamedTuple):
+    """A value that should be a row, and its place in the file."""
+
+    value: object
+    unit: str  # "line", or "item" in a list
+    number: int
+    end: int | None = None  # where it ends in the text, unless it is in a list
+
+
+def json_table(file: Path, decoded: Decoded, columns: Columns, verbatim: bool) -> Table:
+    """Open a JSON or JSONL file as a table, whose columns are all the keys that any object has."""
+    rows = []
+    objects = []
+    ends = []
+    names: dict[str, None] = {}  # an ordered set
+    for record in _records(file, decoded.text, columns):
+        json_object = _checked_object(file, record)
+        row = Row.of(file, record.number, json_object, record.unit)
         if row.repeated:
             columns.refuse_repeats(row.where, row.repeated)
         rows.append(row)
-        names |= dict.fromkeys(record)
+        names |= dict.fromkeys(json_object)
         if verbatim:
-            records.append(record)
-            ends.append(end)
-    if names and columns.missing(names):
+            objects.append(json_object)
+            ends.append(record.end)
+
+    header = list(names)
+    missing = columns.missing(header)
+    if header and missing:
         first = next(row for row in rows if row.cells)
-        raise columns.error(first.where, list(names), _nesting_hint(first, columns.missing(names)))
-    cells: Iterator[Sequence[Any]] = ([record.get(name) for name in names] for record in records)
-    table = Table(list(names), ((row, next(cells, ())) for row in rows))
-    suffix = file.suffix.lower() if file.suffix.lower() in (".jsonl", ".ndjson") else None
-    if not (suffix and all(ends)):
-        return table, None
-    return table, Original(suffix, lambda _, added: _with_keys(decoded, ends, added))
+        raise columns.error(first.where, header, _nesting_hint(first, missing))
+    if not verbatim:
+        return Table(header, ((row, ()) for row in rows))
+    cells = ([json_object.get(name) for name in header] for json_object in objects)
+    return Table(header, zip(rows, cells, strict=True), _original(file, decoded, ends))
 
 
-def _with_keys(decoded: Decoded, ends: Sequence[int], added: Sequence[NewColumn]) -> bytes:
-    """Puts text before each closing brace, since parsing rounds numbers and forgets spelling."""
-    pieces, start = [], 0
-    for at, end in enumerate(ends):
-        before = decoded.text[start : end - 1].rstrip()
-        new = json.dumps({column.name: column.values[at] for column in added}, ensure_ascii=False)
-        pieces += [before, "" if before.endswith("{") else ", ", new[1:]]
+def _checked_object(file: Path, record: _Record) -> Mapping[str, object]:
+    if not isinstance(record.value, dict):
+        raise InputError(f"{file}, {record.unit} {record.number}: expected a JSON object.")
+    if len(list(_levels(record.value))) > MAX_JSON_DEPTH:
+        raise InputError(f"{file}, {record.unit} {record.number}: {_TOO_DEEP}")
+    return record.value
+
+
+def _original(file: Path, decoded: Decoded, ends: Sequence[int | None]) -> Original | None:
+    """Return a JSONL file's original. Objects that stand in a list have none."""
+    suffix = file.suffix.lower()
+    known_ends = [end for end in ends if end is not None]
+    if suffix not in (".jsonl", ".ndjson") or len(known_ends) < len(ends):
+        return None
+
+    def with_columns(row_numbers: Sequence[int], added: Sequence[NewColumn]) -> str:
+        return _with_keys(decoded.text, known_ends, added)
+
+    return Original(suffix, with_columns, decoded.encoding)
+
+
+def _with_keys(text: str, ends: Sequence[int], added: Sequence[NewColumn]) -> str:
+    """Put the new keys before each object's closing brace.
+
+    The text is edited, since parsing it would round its numbers and forget its spelling.
+    """
+    pieces = []
+    start = 0
+    for index, end in enumerate(ends):
+        unclosed = text[start : end - 1].rstrip()
+        separator = "" if unclosed.endswith("{") else ", "
+        new = {column.name: column.values[index] for column in added}
+        pieces += [unclosed, separator, json.dumps(new, ensure_ascii=False).removeprefix("{")]
         start = end
-    return decoded.encode_alike("".join(pieces) + decoded.text[start:])
+    return "".join(pieces) + text[start:]
 
 
-def _levels(value: Any) -> Iterator[list[Any]]:
-    """The lists and objects at each depth of `value`, without recursion."""
-    level = [value]
-    while level := [item for item in level if isinstance(item, (dict, list))]:
+def _levels(value: object) -> Iterator[list[object]]:
+    """Yield the lists and objects at each depth of `value`, without recursion."""
+    level = [value] if isinstance(value, (dict, list)) else []
+    while level:
         yield level
-        level = [v for item in level for v in (item.values() if isinstance(item, dict) else item)]
+        children: list[object] = []
+        for parent in level:
+            if isinstance(parent, dict):
+                children += parent.values()
+            elif isinstance(parent, list):
+                children += parent
+        level = [child for child in children if isinstance(child, (dict, list))]
 
 
-def _nesting_hint(row: Row, missing: list[str]) -> str:
+def _nesting_hint(row: Row, missing: Sequence[str]) -> str:
+    """Return advice if a missing column is a key somewhere inside one of the row's cells."""
     for column, cell in row.cells.items():
-        inner = {key for level in _levels(cell) for o in level if isinstance(o, dict) for key in o}
-        if len(Columns(missing).missing(inner)) < len(missing):
+        inner_keys: set[str] = set()
+        for level in _levels(cell):
+            inner_keys.update(*(item for item in level if isinstance(item, dict)))
+        if len(Columns(missing).missing(inner_keys)) < len(missing):
             return (
                 f"The data is nested inside {column!r}, and only flat objects are read. "
                 "From Label Studio, export JSON-MIN or CSV."
@@ -77,32 +119,59 @@ def _nesting_hint(row: Row, missing: list[str]) -> str:
     return ""
 
 
-def _records(file: Path, text: str, columns: Columns) -> Iterator[tuple[int, Any, str, int]]:
-    """Each with its number, the unit of that, and where it ends if it is in no list."""
+def _records(file: Path, text: str, columns: Columns) -> Iterator[_Record]:
+    """Yield the file's top-level values. A list stands for its items."""
     decoder = json.JSONDecoder(strict=False)
-    position, counted, line = 0, 0, 1
-    while (position := _SEPARATORS.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-        line += text.count("\n", counted, position)
-        counted = position
-        try:
-            value, position = decoder.raw_decode(text, position)
-        except json.JSONDecodeError as error:
-            # An unfinished JSONL row fails only where the next one starts.
-            one_line_row = text.startswith('{"', counted)
-            at = line if one_line_row else error.lineno
-            raise InputError(f"{file}, line {at}: broken JSON ({error.msg}).") from None
-        except RecursionError:
-            raise InputError(f"{file}, line {line}: {_TOO_DEEP}") from None
-        except ValueError as error:
-            raise InputError(f"{file}, line {line}: unreadable JSON ({error}).") from None
-        if isinstance(value, dict) and counted < 8 and columns.missing(value):
-            lists = [
-                v for v in value.values() if v and isinstance(v, list) and isinstance(v[0], dict)
-            ]
-            alone = _SEPARATORS.fullmatch(text, position)
-            if len(lists) == 1 and (alone or not columns.missing(lists[0][0])):
-                value = lists[0]
+    line = 1
+    counted_to = 0
+    is_first = True
+    found = _START_OF_VALUE.search(text)
+    while found:
+        start = found.start()
+        line += text.count("\n", counted_to, start)
+        counted_to = start
+        value, end = _parse_at(decoder, text, start, file, line)
+        found = _START_OF_VALUE.search(text, end)
+
+        if is_first and isinstance(value, dict) and columns.missing(value):
+            value = _wrapped_rows(value, columns, is_whole_file=found is None) or value
+        is_first = False
         if isinstance(value, list):
-            yield from ((number, record, "item", 0) for number, record in enumerate(value, 1))
+            for number, item in enumerate(value, 1):
+                yield _Record(item, "item", number)
         else:
-            yield line, value, "line", position
+            yield _Record(value, "line", line, end)
+
+
+def _parse_at(
+    decoder: json.JSONDecoder, text: str, start: int, file: Path, line: int
+) -> tuple[object, int]:
+    """Return the value that begins at `start`, which is on `line`, and where it ends."""
+    try:
+        return decoder.raw_decode(text, start)
+    except json.JSONDecodeError as error:
+        # An unfinished JSONL row fails only where the next one starts.
+        is_one_line_row = text.startswith('{"', start)
+        broken_line = line if is_one_line_row else error.lineno
+        raise InputError(f"{file}, line {broken_line}: broken JSON ({error.msg}).") from None
+    except RecursionError:
+        raise InputError(f"{file}, line {line}: {_TOO_DEEP}") from None
+    except ValueError as error:
+        raise InputError(f"{file}, line {line}: unreadable JSON ({error}).") from None
+
+
+def _wrapped_rows(
+    wrapper: Mapping[str, object], columns: Columns, is_whole_file: bool
+) -> list[object] | None:
+    """Return the rows of an object such as `{"version": 1, "rows": [...]}`, if it is one."""
+    lists = [
+        value
+        for value in wrapper.values()
+        if isinstance(value, list) and value and isinstance(value[0], dict)
+    ]
+    if len(lists) != 1:
+        return None
+    [rows] = lists
+    if is_whole_file or not columns.missing(rows[0]):
+        return rows
+    return None
