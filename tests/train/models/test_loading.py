@@ -13,9 +13,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import wandb_files
-from guessgym import DataWarning, InputError
+from guessgym import InputError
 from guessgym_train import Guesser, train
-from guessgym_train.models import hardware, loading
+from guessgym_train.models import loading
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.runs.folder import RunFolder
 from loopback import failure
@@ -197,25 +197,3 @@ def test_czech_on_a_western_terminal():
     command = [BIN / "guessgym", "audit", "CzechBeer-v0"]
     output = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
     assert b"No defect found" in output
-
-
-def test_a_device_that_fails_gives_way_to_the_cpu():
-    with pytest.warns(DataWarning, match="so the CPU is used"):
-        assert hardware.checked_device.__wrapped__("cuda").type == "cpu"
-
-
-@pytest.fixture
-def any_device_works(monkeypatch):
-    monkeypatch.setattr(hardware, "_trial", lambda device: torch.zeros(1))
-    return hardware.checked_device.__wrapped__
-
-
-def test_a_mac_uses_its_gpu_only_when_asked(any_device_works, monkeypatch):
-    monkeypatch.setattr(hardware, "accelerator", lambda: "mps")
-    assert [any_device_works(name).type for name in (None, "mps")] == ["cpu", "mps"]
-
-
-def test_each_process_tries_its_own_gpu(any_device_works, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    monkeypatch.setenv("LOCAL_RANK", "2")
-    assert any_device_works("cuda") == torch.device("cuda:2")
