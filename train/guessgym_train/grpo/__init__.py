@@ -1,1 +1,1 @@
-"""TRL's GRPO on an engine: the one place that knows TRL's private methods."""
+"""TRL's GRPO on an engine. This is the one place that knows TRL's private methods."""

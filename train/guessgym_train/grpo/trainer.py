@@ -3,51 +3,42 @@
 import functools
 import inspect
 import warnings
-from itertools import chain
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 import trl
-from transformers import TrainerCallback
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+from transformers import PreTrainedModel, TrainerCallback
+from transformers.trainer_utils import TrainOutput
 
-from guessgym_train.engine.base import Pair, Sampling
+from guessgym_train.engine.base import Sampling
 from guessgym_train.engine.cores import sharing_cores
 from guessgym_train.engine.safety import tree_obstacle
+from guessgym_train.engine.tokens import Pair
 from guessgym_train.engine.tree.engine import TreeEngine
-from guessgym_train.engine.tree.kernels.packing import checksums
 from guessgym_train.engine.tree.speculation import RecentReplies
 from guessgym_train.grpo import obstacles
-from guessgym_train.grpo.base import Batch, EngineTrainer, update_budget
+from guessgym_train.grpo.base import Batch, BatchScores, EngineTrainer, update_budget
+from guessgym_train.grpo.fingerprint import Fingerprint
 
 _LEAST_TOKEN_BUDGET = 1536
-_SCORING = inspect.signature(trl.GRPOTrainer._get_per_token_logps_and_entropies)
-_KNOWN_OPTIONS = (*list(_SCORING.parameters)[:8], "sampling_mask")  # the others are of images
-_STEP = (
+_SCORING_SIGNATURE = inspect.signature(trl.GRPOTrainer._get_per_token_logps_and_entropies)
+# The other arguments of TRL's scoring describe images.
+_TEXT_ARGUMENTS = (
+    *("self", "model", "input_ids", "attention_mask", "logits_to_keep", "batch_size"),
+    *("compute_entropy", "compute_aux_loss", "sampling_mask"),
+)
+# A subclass that overrides any of these may see, or change, each micro-batch on its own.
+_STEP_METHODS = (
     "training_step",
     "_prepare_inputs",
     "compute_loss",
     "_compute_loss",
     "_get_per_token_logps_and_entropies",
 )
-_ADAPTER_STATE = ("training", "scaling", "_active_adapter", "_disable_adapters", "merged_adapters")
-
-
-class _Fingerprint(NamedTuple):
-    """While it stays the same, so does what a model computes."""
-
-    step: int
-    model_id: int
-    adapters: list[str]
-    weights: bytes
-
-    @classmethod
-    def of(cls, model: Any, step: int) -> "_Fingerprint":
-        parts = list(map(vars, model.modules()))
-        adapters = [str(part[name]) for part in parts for name in _ADAPTER_STATE if name in part]
-        held = (part[kind].values() for part in parts for kind in ("_parameters", "_buffers"))
-        sums = checksums(dict.fromkeys(each for each in chain(*held) if each is not None))
-        return cls(step, id(model), adapters, sums.cpu().numpy().tobytes())
 
 
 class GRPOTrainer(EngineTrainer):
@@ -57,139 +48,196 @@ class GRPOTrainer(EngineTrainer):
     anew for each batch. `tree_obstacle` is None, or else the latest reason for that.
     """
 
-    _token_budget: int | None = None  # by default, what the user's own micro-batch holds
+    _token_budget: int | None = None  # By default it is what the user's own micro-batch holds.
 
     @functools.wraps(trl.GRPOTrainer.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._reasons_said: set[str] = set()
+        self._obstacles_said: set[str] = set()
         self._begin()
 
-    def train(self, *args: Any, **kwargs: Any) -> Any:
+    def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
+        """Train as TRL does, leaving other programs the cores that they keep busy."""
         self._begin()
         try:
             with sharing_cores(self._engine):
                 return super().train(*args, **kwargs)
         finally:
-            self._engine = TreeEngine(self.model, 0, RecentReplies())  # frees its buffers
+            self._engine = self._new_engine()  # This frees the old one's buffers.
 
     def _keeps_balancing_loss(self) -> bool:
+        """Keep it wherever TRL does, since the algorithm and the logs are TRL's."""
         return True
 
+    def _new_engine(self) -> TreeEngine:
+        """Return an engine with no token budget yet. `_refresh_engine` sets that for each batch."""
+        return TreeEngine(self.model, 0, RecentReplies())
+
     def _begin(self) -> None:
-        self._engine = TreeEngine(self.model, 0, RecentReplies())
-        self._fingerprint: _Fingerprint | None = None
+        """Start afresh, and warn at once of an obstacle that can be seen before any batch."""
+        self._engine = self._new_engine()
+        self._fingerprint: Fingerprint | None = None
         self.tree_obstacle: str | None = None
-        if self._stays_on_tree(self._obstacle(self.model, 0, self.aux_loss_enabled)):  # noqa: SIM102
-            if not (self.use_vllm or self.use_transformers_continuous_batching):
-                self._stays_on_tree(obstacles.sampling_of(self.model, self.generation_config))
+        obstacle = self._model_obstacle(self.model, 0, self.aux_loss_enabled)
+        if not obstacle and not self._samples_elsewhere():
+            sampling = obstacles.sampling_of(self.model, self.generation_config)
+            obstacle = sampling if isinstance(sampling, str) else None
+        if obstacle:
+            self._report(obstacle)
 
-    def _stays_on_tree(self, reason: object) -> bool:
-        if not isinstance(reason, str):
-            return True
-        self.tree_obstacle = reason
-        if reason not in self._reasons_said and self.accelerator.is_main_process:
-            self._reasons_said.add(reason)
-            warnings.warn(f"Not sharing prefixes, since {reason}. Using TRL's path.", stacklevel=4)
-        return False
+    def _report(self, obstacle: str) -> None:
+        """Note why TRL's path is taken, and warn once for each reason."""
+        self.tree_obstacle = obstacle
+        if obstacle not in self._obstacles_said and self.accelerator.is_main_process:
+            self._obstacles_said.add(obstacle)
+            message = f"Not sharing prefixes, since {obstacle}. Using TRL's path."
+            warnings.warn(message, stacklevel=4)
 
-    def _obstacle(self, model: Any, longest: int, balancing_loss: bool = False) -> str | None:
+    def _model_obstacle(
+        self, model: PreTrainedModel, longest: int, balancing_loss: bool = False
+    ) -> str | None:
+        """Return why this model cannot run on the tree with rows of up to `longest` tokens."""
+        if balancing_loss and not obstacles.lacks_experts(model):
+            return obstacles.BALANCING_LOSS
+        obstacle = obstacles.changed_pass_obstacle(self.args) or tree_obstacle(model, longest)
+        if obstacle:
+            return obstacle
         temperature = obstacles.scoring_temperature(model)
-        balancing_loss = balancing_loss and not obstacles.lacks_experts(model)
-        return (
-            obstacles.settings_obstacle(self.args)
-            or ("the experts' balancing loss is on (router_aux_loss_coef)" * balancing_loss)
-            or tree_obstacle(model, longest)
-            or (temperature if isinstance(temperature, str) else None)
-        )
+        return temperature if isinstance(temperature, str) else None
 
-    def _refresh(self, row_tokens: int) -> None:
-        """Drops what was computed with other weights, however they came to change."""
-        engine, model = self._engine, self.model
-        own = self.args.per_device_train_batch_size * row_tokens
-        engine.token_budget = self._token_budget or max(own, _LEAST_TOKEN_BUDGET)
-        if (fingerprint := _Fingerprint.of(model, self.state.global_step)) != self._fingerprint:
-            engine.model, self._fingerprint = model, fingerprint
-            engine.reset(update_budget(model, engine.token_budget) * model.training)
+    def _refresh_engine(self, row_tokens: int) -> None:
+        """Fit the engine to rows of this length, and drop what other weights have computed."""
+        engine = self._engine
+        micro_batch_tokens = self.args.per_device_train_batch_size * row_tokens
+        engine.token_budget = self._token_budget or max(micro_batch_tokens, _LEAST_TOKEN_BUDGET)
+        fingerprint = Fingerprint.of(self.model, self.state.global_step)
+        if fingerprint == self._fingerprint:
+            return
+        self._fingerprint = fingerprint
+        engine.model = self.model
+        if self.model.training:
+            engine.reset(update_budget(self.model, engine.token_budget))
+        else:
+            engine.reset()
 
-    def _sampling(self, prompts: list[list[int]], images: Any) -> Sampling | None:
+    def _sampling(self, prompts: list[list[int]], images: object) -> Sampling | None:
         sampling = obstacles.sampling_of(self.model, self.generation_config)
-        width = max(map(len, prompts)) + getattr(sampling, "max_new_tokens", 0)
-        reason = "the prompts hold images" if images else self._obstacle(self.model, width)
-        if not self._stays_on_tree(reason or sampling) or isinstance(sampling, str):
+        longest = max(map(len, prompts))
+        if isinstance(sampling, Sampling):
+            longest += sampling.max_new_tokens
+        obstacle = obstacles.IMAGES if images else self._model_obstacle(self.model, longest)
+        if obstacle or isinstance(sampling, str):
+            self._report(obstacle or str(sampling))
             return None
-        self._refresh(width)
+        self._refresh_engine(longest)
         return sampling
 
-    def _get_per_token_logps_and_entropies(self, *args: Any, **kwargs: Any) -> Any:
-        """TRL calls this for the loss, and before it for the old and the reference policy."""
+    def _get_per_token_logps_and_entropies(self, *args: Any, **kwargs: Any) -> BatchScores:
+        """Score a batch. TRL asks for the loss, and before it for the old and reference policy."""
         if self._window and self._loss_batch:
-            return *self._in_rows(self._loss_batch, self._window.take()), self._no_loss()
-        given = _SCORING.bind(self, *args, **kwargs).arguments
-        wrapper, width = given["model"], given["logits_to_keep"]
-        batches: list[Batch] = [{"sampling_mask": given.get("sampling_mask")}]
-        for part, whole in (("ids", given["input_ids"]), ("mask", given["attention_mask"])):
-            batches[0] |= {
-                f"prompt_{part}": whole[:, :-width],
-                f"completion_{part}": whole[:, -width:],
-            }
+            logprobs, entropy = self._in_rows(self._loss_batch, self._window.take())
+            return logprobs, entropy, self._zero_balancing_loss()
+
+        given = _SCORING_SIGNATURE.bind(self, *args, **kwargs).arguments
+        wrapper = given["model"]
+        model = wrapper.module if isinstance(wrapper, DistributedDataParallel) else wrapper
         if self._loss_batch and self._step_is_trls_own():
             batches = self._with_later_micro_batches(self._loss_batch)
-        model = (
-            wrapper.module
-            if isinstance(wrapper, torch.nn.parallel.DistributedDataParallel)
-            else wrapper
-        )
-        longest = max(b["prompt_ids"].shape[1] + b["completion_ids"].shape[1] for b in batches)
-        images = any(value is not None for n, value in given.items() if n not in _KNOWN_OPTIONS)
-        paddings = (
-            obstacles.padding_obstacle(model, b["prompt_mask"], b["completion_mask"])
-            for b in batches
-        )
-        reason = "the prompts hold images" * images or self._obstacle(
-            model, longest, given.get("compute_aux_loss", False)
-        )
-        if not self._stays_on_tree(reason or next(filter(None, paddings), None)):
+        else:
+            batches = [_batch_of(given)]
+        obstacle = self._scoring_obstacle(model, batches, given)
+        if obstacle:
+            self._report(obstacle)
             return super()._get_per_token_logps_and_entropies(*args, **kwargs)
+
         if model is self.model and torch.is_grad_enabled():
-            self._refresh(longest)
+            self._refresh_engine(_longest_row(batches))
             engine = self._engine
         else:
             engine = TreeEngine(model, self._engine.token_budget or _LEAST_TOKEN_BUDGET)
-        logprobs, entropy, _ = self._score(
+        # A subclass may put the entropy into a loss of its own.
+        is_trls_loss = batches[0] is self._loss_batch
+        logprobs, own_entropy, _ = self._score(
             engine,
             wrapper,
             batches,
             temperature=obstacles.scoring_temperature(model),
-            entropy_gradient=self._entropy_bonus_enabled or batches[0] is not self._loss_batch,
+            entropy_gradient=self._entropy_bonus_enabled or not is_trls_loss,
         )
-        return logprobs, entropy if given.get("compute_entropy") else None, self._no_loss()
+        if not given.get("compute_entropy"):
+            own_entropy = None
+        return logprobs, own_entropy, self._zero_balancing_loss()
 
-    def _no_loss(self) -> torch.Tensor:
+    def _zero_balancing_loss(self) -> Tensor | None:
+        """Return what TRL finds for a model without experts. One with them is off the tree."""
+        if not self.aux_loss_enabled:
+            return None
         return torch.zeros((), device=self.accelerator.device)
 
+    def _scoring_obstacle(
+        self, model: PreTrainedModel, batches: Sequence[Batch], given: Mapping[str, Any]
+    ) -> str | None:
+        """Return why TRL must score these batches itself. `given` has the arguments of its call."""
+        if any(value is not None for name, value in given.items() if name not in _TEXT_ARGUMENTS):
+            return obstacles.IMAGES
+        balancing_loss = given.get("compute_aux_loss", False)
+        obstacle = self._model_obstacle(model, _longest_row(batches), balancing_loss)
+        if obstacle:
+            return obstacle
+        for batch in batches:
+            masks = batch["prompt_mask"], batch["completion_mask"]
+            obstacle = obstacles.padding_obstacle(model, *masks)
+            if obstacle:
+                return obstacle
+        return None
+
     def _step_is_trls_own(self) -> bool:
-        """Only then can nothing tell whether its micro-batches were scored together."""
-        return not (
-            any(
-                getattr(getattr(self, n), "__func__", None) is not getattr(GRPOTrainer, n)
-                for n in _STEP
-            )
-            or any(
-                getattr(each.on_substep_end, "__func__", None) is not TrainerCallback.on_substep_end
-                for each in self.callback_handler.callbacks
-            )
-            or any(
-                w._backward_hooks or w._post_accumulate_grad_hooks for w in self.model.parameters()
-            )
+        """Tell whether no user's code could notice that micro-batches are scored together."""
+        if any(_is_overridden(self, name, GRPOTrainer) for name in _STEP_METHODS):
+            return False
+        for callback in self.callback_handler.callbacks:
+            if _is_overridden(callback, "on_substep_end", TrainerCallback):
+                return False
+        return not any(
+            weight._backward_hooks or weight._post_accumulate_grad_hooks
+            for weight in self.model.parameters()
         )
 
     def _pairs(self, batch: Batch) -> list[Pair]:
-        columns = (batch["prompt_ids"], batch["prompt_mask"], batch["completion_ids"])
-        rows = (column.cpu().numpy() for column in (*columns, self._scored_tokens(batch)))
+        rows = zip(
+            batch["prompt_ids"].cpu().numpy(),
+            batch["prompt_mask"].cpu().numpy(),
+            batch["completion_ids"].cpu().numpy(),
+            self._scored_tokens(batch).cpu().numpy(),
+            strict=True,
+        )
         pairs = []
-        for ids, kept, completion, scored in zip(*rows, strict=True):
-            prompt, tokens = tuple(ids[kept > 0].tolist()), tuple(completion.tolist())
-            edges = np.flatnonzero(np.diff(scored, prepend=False, append=False)).reshape(-1, 2)
-            pairs += [(prompt + tokens[:start], tokens[start:end]) for start, end in edges]
+        for prompt_ids, prompt_mask, completion_ids, scored in rows:
+            prompt = tuple(prompt_ids[prompt_mask > 0].tolist())
+            completion = tuple(completion_ids.tolist())
+            # A run of scored tokens starts and ends where the mask changes.
+            changes = np.flatnonzero(np.diff(scored, prepend=False, append=False))
+            for start, end in changes.reshape(-1, 2):
+                pairs.append((prompt + completion[:start], completion[start:end]))
         return pairs
+
+
+def _batch_of(given: Mapping[str, Any]) -> Batch:
+    """Return the batch that the arguments of TRL's scoring describe."""
+    width = given["logits_to_keep"]
+    return {
+        "prompt_ids": given["input_ids"][:, :-width],
+        "prompt_mask": given["attention_mask"][:, :-width],
+        "completion_ids": given["input_ids"][:, -width:],
+        "completion_mask": given["attention_mask"][:, -width:],
+        "sampling_mask": given.get("sampling_mask"),
+    }
+
+
+def _longest_row(batches: Sequence[Batch]) -> int:
+    return max(batch["prompt_ids"].shape[1] + batch["completion_ids"].shape[1] for batch in batches)
+
+
+def _is_overridden(instance: object, method: str, owner: type) -> bool:
+    """Tell whether a subclass, or the instance itself, has replaced the owner's method."""
+    return getattr(getattr(instance, method), "__func__", None) is not getattr(owner, method)

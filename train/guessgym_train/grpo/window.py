@@ -15,12 +15,21 @@ class Window:
     """
 
     def __init__(self, scores: Tensor, sizes: Sequence[int]) -> None:
+        """`scores` is 2 × tokens, and `sizes` has each micro-batch's number of tokens."""
         copy = scores.detach().requires_grad_()
-        self._parts = deque([*copy.split(list(sizes), 1)[:-1], scores.split(list(sizes), 1)[-1]])
-        scores.register_hook(lambda own: own if copy.grad is None else own + copy.grad)
+        earlier_parts = copy.split(list(sizes), dim=1)[:-1]
+        last_part = scores.split(list(sizes), dim=1)[-1]
+        self._parts = deque([*earlier_parts, last_part])
+
+        def add_earlier_gradients(gradient: Tensor) -> Tensor:
+            return gradient if copy.grad is None else gradient + copy.grad
+
+        scores.register_hook(add_earlier_gradients)
 
     def __bool__(self) -> bool:
+        """Tell whether any micro-batch has yet to take its part."""
         return bool(self._parts)
 
     def take(self) -> Tensor:
+        """Return the scores of the next micro-batch."""
         return self._parts.popleft()

@@ -2,145 +2,193 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice, takewhile
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
-from transformers import LogitsProcessorList, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+from numpy.typing import NDArray
 
-from guessgym_train.engine.base import ReplySet, Sampling, Tokens
+from guessgym_train.engine.base import Sampling
+from guessgym_train.engine.constraints import Constraint, ConstraintState, TokenIds
+from guessgym_train.engine.tokens import Tokens
 from guessgym_train.engine.tree.cache import KVCache
-from guessgym_train.engine.tree.kernels import kernels_for
-from guessgym_train.engine.tree.speculation import RecentReplies
+from guessgym_train.engine.tree.drawing import TokenDrawer
+from guessgym_train.engine.tree.speculation import Drafter
 from guessgym_train.engine.tree.trie import ROOT, Path, within_budget
 
-LOGITS_PER_PASS = 384  # each is as wide as the vocabulary
+LOGITS_PER_PASS = 384  # Each is as wide as the vocabulary.
 # A sampled token keeps only its keys and values, so many more fit than in a tree for the update.
-_PROMPT_BUDGETS, _REPLY_BUDGETS = 4, 16
+# These are the most token budgets of prompts, and of their replies, that are sampled together.
+_PROMPT_BUDGETS = 4
+_REPLY_BUDGETS = 16
 
 
 @dataclass
 class _Branch:
-    """Rows whose replies agree so far. `path` ends before `unseen`, which is not yet computed."""
+    """Rows of the batch whose prompts and replies agree so far."""
 
     rows: list[int]
-    allowed: ReplySet | None
+    state: ConstraintState | None  # of their constraint, after `reply`
     reply: Tokens
-    path: Path
-    unseen: Tokens
+    path: Path  # to the last of their tokens that has been computed
+    uncomputed: Tokens  # their tokens after that
+
+    def append(self, token: int) -> None:
+        self.reply += (token,)
+        self.uncomputed += (token,)
+        if self.state:
+            self.state = self.state.after(token)
+
+
+class _Attempt(NamedTuple):
+    """A branch in a pass. Tokens are drawn after its reply, and after each token of the draft."""
+
+    branch: _Branch
+    draft: Tokens
+    path: Path  # to the end of the draft
+
+    @property
+    def draws(self) -> int:
+        return len(self.draft) + 1
 
 
 class TreeSampler:
-    """Samples replies, computing the tokens that `drafter` expects in the same pass.
+    """Samples one batch of replies, computing the tokens that `drafter` expects in the same pass.
 
     Every token is still drawn from the model's own distribution: a wrong draft only wastes that
-    work. Among allowed replies, the model is asked only where they fork.
+    work. Under a constraint, the model is asked only where more than one token is allowed.
     """
 
     def __init__(
-        self, cache: KVCache, sampling: Sampling, budget: int, drafter: ReplySet | RecentReplies
+        self, cache: KVCache, sampling: Sampling, token_budget: int, drafter: Drafter
     ) -> None:
-        self._cache, self._sampling, self._budget, self._drafter = cache, sampling, budget, drafter
-        self._stops, self._most = set(sampling.eos_token_id), sampling.max_new_tokens
-        self._filters = LogitsProcessorList()
-        if sampling.top_k:
-            self._filters.append(TopKLogitsWarper(sampling.top_k))
-        if sampling.top_p is not None and sampling.top_p < 1:
-            self._filters.append(TopPLogitsWarper(sampling.top_p))
-        if sampling.min_p:
-            self._filters.append(MinPLogitsWarper(sampling.min_p))
+        self._cache = cache
+        self._token_budget = token_budget
+        self._drafter = drafter
+        self._drawer = TokenDrawer(cache.model.head, sampling)
+        self._is_greedy = not sampling.temperature
+        self._stops = set(sampling.eos_token_id)
+        self._most_tokens = sampling.max_new_tokens
 
     @torch.inference_mode()
-    def sample(self, prompts: Sequence[Tokens], allowed: Sequence[ReplySet]) -> list[Tokens]:
-        rows_of: dict[tuple[Tokens, ReplySet | None], list[int]] = defaultdict(list)
-        for row, prompt in enumerate(prompts):
-            rows_of[prompt, allowed[row] if allowed else None].append(row)
-        # Drawn up front, so that a reply does not depend on how the batch is packed.
-        if self._sampling.temperature:
-            self._points = 1 - torch.rand(len(prompts), self._most).numpy()
+    def sample(
+        self, prompts: Sequence[Tokens], constraints: Sequence[Constraint | None]
+    ) -> list[Tokens]:
+        """Return a reply to each prompt. `constraints` is empty, or has an entry for each."""
         self._replies: list[Tokens] = [()] * len(prompts)
-        starts = []
-        for (prompt, among), rows in sorted(rows_of.items(), key=lambda item: item[0][0]):
-            forced = self._draft(among, ()) if among else ()
-            starts.append(_Branch(rows, among, forced, ROOT, prompt + forced))
-        reply_tokens = max(map(len, rows_of.values()), default=1) * self._most
-        most_prompts = max(_REPLY_BUDGETS * self._budget // reply_tokens, 1)
-        for run in within_budget([b.unseen for b in starts], _PROMPT_BUDGETS * self._budget):
-            for first in range(run.start, run.stop, most_prompts):
-                self._cache.make_room(self._budget)
-                waiting = starts[first : min(first + most_prompts, run.stop)]
-                while waiting:
-                    waiting = self._advance(waiting)
+        if not self._is_greedy:
+            # These are drawn up front, so that a reply does not depend on how the batch is packed.
+            self._points = 1 - torch.rand(len(prompts), self._most_tokens).numpy()
+        branches = _first_branches(prompts, constraints or [None] * len(prompts))
+        for waiting in self._waves([branch for branch in branches if self._goes_on(branch)]):
+            self._cache.make_room(self._token_budget)
+            while waiting:
+                waiting = self._run_pass(waiting)
         return self._replies
 
-    def _advance(self, waiting: list[_Branch]) -> list[_Branch]:
-        """Run one pass of the model, and return the branches that need another."""
-        tree, ready, nodes = self._cache.tree, [], list[int]()
-        for branch in waiting:
-            if len(nodes) >= LOGITS_PER_PASS or len(tree.pending) >= self._budget:
+    def _waves(self, branches: list[_Branch]) -> Iterator[list[_Branch]]:
+        """Cut the prompts into groups that fit in the cache, with their longest replies."""
+        most_rows = max((len(branch.rows) for branch in branches), default=1)
+        reply_tokens = most_rows * max(self._most_tokens, 1)
+        most_prompts = max(_REPLY_BUDGETS * self._token_budget // reply_tokens, 1)
+        prompts = [branch.uncomputed for branch in branches]
+        for run in within_budget(prompts, _PROMPT_BUDGETS * self._token_budget):
+            for start in range(run.start, run.stop, most_prompts):
+                yield branches[start : min(start + most_prompts, run.stop)]
+
+    def _goes_on(self, branch: _Branch) -> bool:
+        """Append the branch's forced tokens. If its reply is then whole, record it and say no."""
+        while not self._has_ended(branch.reply):
+            if branch.state is None or len(branch.state.allowed) > 1:
+                return True
+            if len(branch.state.allowed) == 0:
                 break
-            draft = () if branch.allowed else self._draft(self._drafter, branch.reply)
-            path = tree.add(branch.unseen + draft, branch.path)
-            nodes += path[-1 - len(draft) :].tolist()
-            ready.append(replace(branch, path=path, unseen=draft))
-        waiting = waiting[len(ready) :]
+            branch.append(int(branch.state.allowed[0]))
+        for row in branch.rows:
+            self._replies[row] = branch.reply
+        return False
+
+    def _has_ended(self, reply: Tokens) -> bool:
+        return len(reply) >= self._most_tokens or (bool(reply) and reply[-1] in self._stops)
+
+    def _run_pass(self, waiting: list[_Branch]) -> list[_Branch]:
+        """Run one pass of the model, and return the branches that need another."""
+        tree = self._cache.tree
+        attempts = []
+        nodes: list[int] = []
+        allowed: list[TokenIds | None] = []
+        for branch in waiting:
+            if len(nodes) >= LOGITS_PER_PASS or len(tree.pending) >= self._token_budget:
+                break
+            draft = () if branch.state else self._draft(branch.reply)
+            attempt = _Attempt(branch, draft, tree.add(branch.uncomputed + draft, branch.path))
+            attempts.append(attempt)
+            nodes += attempt.path[-attempt.draws :].tolist()
+            allowed += [branch.state.allowed] if branch.state else [None] * attempt.draws
+
         self._cache.compute()
-        drawn = iter(self._draw(ready, self._cache.hidden[nodes]))
-        for branch in ready:
-            waiting += self._follow(branch, list(islice(drawn, len(branch.unseen) + 1)))
-        return sorted(waiting, key=lambda branch: branch.path.tobytes())  # relatives side by side
+        points = self._points_for(attempts, len(nodes))
+        drawn = iter(self._drawer.draw(self._cache.hidden[nodes], allowed, points).tolist())
 
-    def _draw(self, ready: list[_Branch], hidden: Tensor) -> list[list[int]]:
-        """At each node, what each row of its branch would draw. The host waits for this alone."""
-        followers = [b.allowed.followers(b.reply) for b in ready if b.allowed]
-        wanted, sampling = sorted({t for own in followers for t in own}), self._sampling
-        logits, device = self._cache.model.head.logits(hidden, wanted), hidden.device
-        if wanted:
-            barred = np.ones((len(ready), len(wanted)), dtype=bool)
-            for row, own in zip(barred, followers, strict=True):
-                row[np.searchsorted(wanted, own)] = False
-            logits.masked_fill_(torch.from_numpy(barred).to(device), -torch.inf)
-        elif sampling.suppress_tokens:
-            logits[:, list(sampling.suppress_tokens)] = -torch.inf
-        width, temperature = max(len(branch.rows) for branch in ready), sampling.temperature
-        if not temperature:
-            columns = logits.argmax(dim=1, keepdim=True).expand(-1, width)
-        else:
-            points, node = np.ones((len(logits), width), dtype=np.float32), 0
-            for branch in ready:
-                own = self._points[branch.rows, len(branch.reply) :][:, : len(branch.unseen) + 1]
-                points[node : (node := node + own.shape[1]), : len(own)] = own.T
-            if self._filters:
-                logits, temperature = self._filters(None, logits.float() / temperature), 1.0
-            columns = kernels_for(logits).draw(
-                logits, temperature, torch.from_numpy(points).to(device)
-            )
-        drawn = columns.cpu().numpy()
-        if drawn.max() >= logits.shape[1]:
-            raise RuntimeError("The model's logits are not finite, so no token can be drawn.")
-        return list((np.array(wanted)[drawn] if wanted else drawn).tolist())
+        waiting = waiting[len(attempts) :]
+        for attempt in attempts:
+            branches = _fork(attempt, list(islice(drawn, attempt.draws)))
+            waiting += filter(self._goes_on, branches)
+        # Relatives stand side by side, so that attention reads their shared keys together.
+        return sorted(waiting, key=lambda branch: branch.path.tobytes())
 
-    def _follow(self, branch: _Branch, drawn: list[list[int]]) -> Iterator[_Branch]:
-        """Rows go along the draft, `unseen`, while they draw it, and then form new branches."""
-        draft, among, along = branch.unseen, branch.allowed, list(range(len(branch.rows)))
-        for step, tokens in enumerate(drawn):
-            choices, so_far = defaultdict(list), branch.reply + draft[:step]
-            for place in along:
-                choices[tokens[place]].append(place)
-            along = choices.pop(draft[step], []) if step < len(draft) else []
-            for token, places in choices.items():
-                reply, rows = (*so_far, token), [branch.rows[place] for place in places]
-                reply += tuple(among.draft(reply)) if among else ()
-                if reply[-1] in self._stops or len(reply) >= self._most:
-                    for row in rows:
-                        self._replies[row] = reply[: self._most]
-                else:
-                    path = branch.path[: len(branch.path) - len(draft) + step]
-                    yield _Branch(rows, among, reply, path, reply[len(so_far) :])
+    def _draft(self, reply: Tokens) -> Tokens:
+        """Return the drafter's guess, without a reply's last token, which is never computed."""
+        going_on = takewhile(lambda token: token not in self._stops, self._drafter.draft(reply))
+        return tuple(islice(going_on, self._most_tokens - 1 - len(reply)))
 
-    def _draft(self, drafter: ReplySet | RecentReplies, reply: Tokens) -> Tokens:
-        """A reply's last token is never computed."""
-        going_on = takewhile(lambda token: token not in self._stops, drafter.draft(reply))
-        return tuple(islice(going_on, self._most - 1 - len(reply)))
+    def _points_for(self, attempts: list[_Attempt], nodes: int) -> NDArray[np.float32]:
+        """Return, for each node that is drawn at, the random point of each row of its branch."""
+        most_rows = max(len(attempt.branch.rows) for attempt in attempts)
+        points = np.ones((nodes, most_rows), dtype=np.float32)
+        if self._is_greedy:
+            return points
+        node = 0
+        for attempt in attempts:
+            rows = attempt.branch.rows
+            length = len(attempt.branch.reply)
+            own = self._points[rows, length : length + attempt.draws]
+            points[node : node + attempt.draws, : len(rows)] = own.T
+            node += attempt.draws
+        return points
+
+
+def _first_branches(
+    prompts: Sequence[Tokens], constraints: Sequence[Constraint | None]
+) -> list[_Branch]:
+    """Return a branch for each distinct prompt and constraint, in the order of the prompts."""
+    groups: dict[tuple[Tokens, Constraint | None], list[int]] = defaultdict(list)
+    for row, key in enumerate(zip(prompts, constraints, strict=True)):
+        groups[key].append(row)
+    branches = []
+    for (prompt, constraint), rows in groups.items():
+        state = constraint.start() if constraint else None
+        branches.append(_Branch(rows, state, (), ROOT, prompt))
+    return sorted(branches, key=lambda branch: branch.uncomputed)
+
+
+def _fork(attempt: _Attempt, drawn: list[list[int]]) -> Iterator[_Branch]:
+    """Follow the draft with the rows that drew it, and yield a branch wherever others leave it.
+
+    `drawn` has, for each step along the draft, what each of the branch's rows would draw there.
+    """
+    branch, draft, path = attempt
+    following = list(range(len(branch.rows)))
+    for step, tokens in enumerate(drawn):
+        by_token = defaultdict(list)
+        for place in following:
+            by_token[tokens[place]].append(place)
+        following = by_token.pop(draft[step], []) if step < len(draft) else []
+        for token, places in by_token.items():
+            rows = [branch.rows[place] for place in places]
+            computed = path[: len(path) - len(draft) + step]
+            new = _Branch(rows, branch.state, branch.reply + draft[:step], computed, ())
+            new.append(token)
+            yield new
