@@ -95,7 +95,7 @@ def test_a_reply_is_cut_at_the_limit_among_forced_tokens(kind, compiler):
 
 @each_engine
 def test_suppressed_tokens_bind_only_free_replies(kind):
-    sampling = Sampling(2, [STOP], 1.0, suppress_tokens=range(10, 420))
+    sampling = Sampling(2, [STOP], 1.0, suppress_tokens=range(10, len(tiny_tokenizer())))
     among = ReplySet([(30, STOP), (31, STOP)])
     constrained, free = kind(adapted(), 1024).sample([(5,), (6,)], sampling, [among, None])
     assert constrained in [(30, STOP), (31, STOP)]

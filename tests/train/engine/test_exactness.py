@@ -227,6 +227,7 @@ def test_restricted_sampling_renormalises_at_each_fork():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "overrides", "reason"),
     [

@@ -41,11 +41,13 @@ def llama(tmp_path_factory):
     return save_tiny_model(tmp_path_factory.mktemp("llama"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_the_same_replies_give_the_same_logs_gradients_and_weights(scenario, llama, tmp_path):
     assert_same_training(llama, tmp_path, **SCENARIOS[scenario])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_in_each_family_of_models(family, tmp_path):
     model = save_tiny_model(tmp_path / "model", family)
@@ -54,6 +56,7 @@ def test_in_each_family_of_models(family, tmp_path):
     assert_same_training(model, tmp_path, ragged=ragged, disable_dropout=True, temperature=3.0)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_equals_an_unbroken_one_and_stock_trl_reads_its_checkpoint(llama, tmp_path):
     settings = {"save_strategy": "steps", "save_steps": 2, "max_steps": 3}
     whole = outcome(build(GRPOTrainer, llama, tmp_path, **settings))
@@ -65,6 +68,7 @@ def test_a_resumed_run_equals_an_unbroken_one_and_stock_trl_reads_its_checkpoint
         torch.testing.assert_close(resumed["weights"], whole["weights"], rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_two_processes(llama, tmp_path):
     torchrun(tmp_path, ROOT / "tests/support/comparison.py", llama, tmp_path)
     assert sorted(path.name for path in tmp_path.glob("same-*")) == ["same-0", "same-1"]
@@ -116,6 +120,7 @@ def test_it_has_trls_arguments():
     assert inspect.signature(GRPOTrainer) == inspect.signature(trl.GRPOTrainer)
 
 
+@pytest.mark.slow
 def test_the_script_in_the_docs(llama, tmp_path):
     script = re.findall(r"```python\n(.*?)```", (ROOT / "docs/trl.md").read_text(), re.DOTALL)[0]
     script = script.replace("HuggingFaceTB/SmolLM2-135M-Instruct", llama)

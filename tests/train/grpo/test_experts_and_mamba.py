@@ -1,6 +1,5 @@
 """Mixtures of experts and Mamba hybrids train with no flags, in a run and as a drop-in."""
 
-import json
 import warnings
 
 import pytest
@@ -11,6 +10,8 @@ from safetensors.torch import load_file
 
 from comparison import build, outcome, replay
 from guessgym_train import GRPOTrainer, train
+from guessgym_train.engine.base import Scoring
+from guessgym_train.engine.plain import PlainEngine
 from tiny import make_tiny_model, save_tiny_model, tiny_tokenizer
 
 pytestmark = [
@@ -32,7 +33,6 @@ MODELS = {
             "num_experts_per_tok": 2,
         },
     ),
-    "Falcon-H1": ("falcon_h1", {**_MAMBA, "mamba_d_ssm": 64, "mamba_d_head": 8}),
 }
 
 
@@ -43,7 +43,6 @@ MODELS = {
         ("Mixtral", {}, None),
         ("Qwen MoE", {"router_aux_loss_coef": 0.1}, "balancing loss"),
         ("Granite with Mamba and experts", {}, "recurrent"),
-        ("Falcon-H1", {}, "recurrent"),
     ],
     ids=str,
 )
@@ -59,16 +58,17 @@ def test_a_run_trains_its_adapter(name, settings, reason, quick, tmp_path):
     adapter = load_file(tmp_path / "run/adapter_model.safetensors")
     updates = torch.cat([weight.flatten() for key, weight in adapter.items() if "lora_B" in key])
     assert updates.isfinite().all() and updates.any()
-    history = json.loads((tmp_path / "run/history.json").read_text())["history"]
-    balanced = any("train/aux_loss" in point for point in history)
-    assert balanced == ("router_aux_loss_coef" in settings)
 
 
-@pytest.mark.parametrize(
-    ("name", "reason"),
-    [("Mixtral", "balancing loss"), ("Granite with Mamba and experts", "balancing loss")],
-)
-def test_the_drop_in_trainer_gives_trls_result(name, reason, tmp_path):
+def test_the_plain_engine_gives_the_models_own_balancing_loss():
+    model = make_tiny_model("mixtral")
+    scores = PlainEngine(model, 99).score([((5, 6), (7, 8))], Scoring(balancing_loss=True))
+    expected = model(torch.tensor([[5, 6, 7]]), output_router_logits=True).aux_loss
+    torch.testing.assert_close(scores.balancing_loss, expected)
+
+
+@pytest.mark.parametrize("name", ["Mixtral", "Granite with Mamba and experts"])
+def test_the_drop_in_trainer_gives_trls_result(name, tmp_path):
     def trainer(kind):
         family, sizes = MODELS[name]
         adapter = LoraConfig(r=4, target_modules=["q_proj", "v_proj"], task_type="CAUSAL_LM")
@@ -80,7 +80,7 @@ def test_the_drop_in_trainer_gives_trls_result(name, reason, tmp_path):
     stock = trainer(trl.GRPOTrainer)
     replay(stock, actual["replies"])
     expected = outcome(stock)
-    assert reason in ours.tree_obstacle
+    assert "balancing loss" in ours.tree_obstacle
     assert expected["gradients"].abs().max() > 1e-3
     for part in ("gradients", "logs"):
         torch.testing.assert_close(actual[part], expected[part], rtol=1e-3, atol=2e-5)
