@@ -3,14 +3,23 @@
 import ast
 import math
 import operator
+from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
 
-_OPERATORS: dict[type, Any] = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
-    **{ast.Div: operator.truediv, ast.USub: operator.neg, ast.UAdd: operator.pos},
+_SIGNS: dict[type, Callable[[Fraction], Fraction]] = {
+    ast.UAdd: operator.pos,
+    ast.USub: operator.neg,
 }
-_LONGEST = 200
+_OPERATORS: dict[type, Callable[[Fraction, Fraction], Fraction]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+}
+_LONGEST_EXPRESSION = 200
+_TOLERANCE = 0.0051  # two decimal places, and a little for floating point
+
+Completion = str | list[dict[str, str]]  # a text, or with tools a list of messages
 
 
 def calc(expression: str) -> str:
@@ -19,35 +28,41 @@ def calc(expression: str) -> str:
     Args:
         expression: Numbers with + - * / and brackets, such as (3+4)*2.
     """
-    if len(expression) > _LONGEST:
+    if len(expression) > _LONGEST_EXPRESSION:
         raise ValueError("too long")
     try:
-        value = _value(ast.parse(expression.strip(), mode="eval").body)
+        tree = ast.parse(expression.strip(), mode="eval")
     except SyntaxError:
         raise ValueError("not arithmetic") from None
-    return str(value.numerator if value.denominator == 1 else round(float(value), 4))
+    value = _value(tree.body)
+    if value.denominator == 1:
+        return str(value.numerator)
+    return str(round(float(value), 4))
 
 
-def _value(node: ast.expr) -> Any:
-    """The expression is parsed, and never run."""
+def _value(node: ast.expr) -> Fraction:
+    """Work out a parsed expression exactly. It is never run as code."""
     match node:
         case ast.Constant(int() | float() as number) if math.isfinite(number):
             return Fraction(str(number))
-        case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
-            return _OPERATORS[type(sign)](_value(operand))
-        case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
-            return _OPERATORS[type(sign)](_value(left), _value(right))
+        case ast.UnaryOp(sign, operand) if type(sign) in _SIGNS:
+            return _SIGNS[type(sign)](_value(operand))
+        case ast.BinOp(left, operation, right) if type(operation) in _OPERATORS:
+            return _OPERATORS[type(operation)](_value(left), _value(right))
     raise ValueError("not arithmetic")
 
 
-def correct(completions: list[Any], answer: list[Any], **_: Any) -> list[float]:
-    """1 if the last reply is the answer, to two decimal places."""
-    replies = (said if isinstance(said, str) else said[-1]["content"] for said in completions)
-    return [float(_is(reply, wanted)) for reply, wanted in zip(replies, answer, strict=True)]
+def correct(completions: list[Completion], answer: list[str | float], **_: object) -> list[float]:
+    """Give 1 where the last reply is the answer, to two decimal places."""
+    rewards = []
+    for completion, wanted in zip(completions, answer, strict=True):
+        reply = completion if isinstance(completion, str) else completion[-1]["content"]
+        rewards.append(1.0 if _is_close(reply, wanted) else 0.0)
+    return rewards
 
 
-def _is(reply: str, wanted: Any) -> bool:
+def _is_close(reply: str, wanted: str | float) -> bool:
     try:
-        return abs(float(reply) - float(wanted)) <= 0.0051
+        return abs(float(reply) - float(wanted)) <= _TOLERANCE
     except ValueError:
         return False

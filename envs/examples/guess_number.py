@@ -2,9 +2,12 @@
 
 import math
 import random
-from typing import Any
 
 import gymnasium
+
+Info = dict[str, object]
+
+CHARACTERS = "".join(map(chr, range(32, 127)))  # printable ASCII
 
 
 class GuessNumber(gymnasium.Env[str, str]):
@@ -13,37 +16,53 @@ class GuessNumber(gymnasium.Env[str, str]):
     metadata = {"history": "all"}
 
     def __init__(self, largest: int = 16, turns: int = 4) -> None:
-        self.largest, self.turns = largest, turns
-        self.observation_space = self.action_space = gymnasium.spaces.Text(
-            200, charset="".join(map(chr, range(32, 127)))
-        )
+        self.largest = largest
+        self.turns = turns
+        self.observation_space = gymnasium.spaces.Text(200, charset=CHARACTERS)
+        self.action_space = self.observation_space
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[str, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[str, Info]:
+        """Choose a number, and tell the rules."""
         super().reset(seed=seed)
         self.secret = int(self.np_random.integers(1, self.largest + 1))
-        self.possible, self.turn = range(1, self.largest + 1), 0
-        rules = f"I say higher or lower, and you have {self.turns} guesses. Reply with a number."
-        return f"Find my number from 1 to {self.largest}. {rules}", self._offer()
+        self.possible = range(1, self.largest + 1)
+        self.turn = 0
+        rules = (
+            f"Find my number from 1 to {self.largest}. I say higher or lower, and you have "
+            f"{self.turns} guesses. Reply with a number."
+        )
+        return rules, {"legal_replies": self._numbers()}
 
-    def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
+    def step(self, action: str) -> tuple[str, float, bool, bool, Info]:
+        """Answer a guess. One that is no number, or is already ruled out, ends the game."""
         self.turn += 1
         before = self.possible
-        if action.strip() not in map(str, before):  # no number, or one that is ruled out
+        if action.strip() not in map(str, before):
             return "That cannot be it.", 0.0, True, False, {"is_success": False}
+
         guess = int(action)
         if guess < self.secret:
-            said, self.possible = "higher", range(guess + 1, before.stop)
+            hint = "higher"
+            self.possible = range(guess + 1, before.stop)
         elif guess > self.secret:
-            said, self.possible = "lower", range(before.start, guess)
+            hint = "lower"
+            self.possible = range(before.start, guess)
         else:
-            said, self.possible = "right", range(guess, guess + 1)
-        found = guess == self.secret
-        reward = (math.log(len(before) / len(self.possible), self.largest) + found) / 2
-        info = {"is_success": found, **self._offer()}
-        return said, reward, found or self.turn == self.turns, False, info
+            hint = "right"
+            self.possible = range(guess, guess + 1)
 
-    def _offer(self) -> dict[str, Any]:
-        return {"legal_replies": [str(number) for number in range(1, self.largest + 1)]}
+        # Over a game that leaves one number, these logarithms add up to 1.
+        reward = math.log(len(before) / len(self.possible), self.largest) / 2
+        found = guess == self.secret
+        if found:
+            reward += 0.5
+        terminated = found or self.turn == self.turns
+        info: Info = {"is_success": found, "legal_replies": self._numbers()}
+        return hint, reward, terminated, False, info
 
     def blind_reply(self, rng: random.Random) -> str:
+        """Return a well-formed reply that is chosen without knowing the number."""
         return str(rng.randint(1, self.largest))
+
+    def _numbers(self) -> list[str]:
+        return [str(number) for number in range(1, self.largest + 1)]

@@ -2,7 +2,8 @@
 
 import csv
 from pathlib import Path
-from typing import Any
+
+Messages = list[dict[str, str]]
 
 _LINES = Path(__file__).with_name("catalogue.csv").read_text("utf-8").splitlines()
 _CATALOGUE = {row["item"]: row for row in csv.DictReader(_LINES)}
@@ -26,6 +27,7 @@ def stock(item: str) -> int:
     return int(_CATALOGUE[item]["stock"])
 
 
-def correct(completions: list[Any], answer: list[int], **_: Any) -> list[float]:
+def correct(completions: list[Messages], answer: list[int], **_: object) -> list[float]:
+    """Give 1 where the last message is the answer."""
     finals = [messages[-1]["content"].strip() for messages in completions]
     return [float(final == str(wanted)) for final, wanted in zip(finals, answer, strict=True)]
