@@ -1,4 +1,4 @@
-"""The same as `guessgym describe`."""
+"""Run `guessgym describe` with this script's arguments."""
 
 import sys
 

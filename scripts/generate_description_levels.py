@@ -1,4 +1,4 @@
-"""The same as `guessgym levels`."""
+"""Run `guessgym levels` with this script's arguments."""
 
 import sys
 

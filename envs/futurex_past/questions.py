@@ -1,21 +1,24 @@
-"""FutureX rows of either schema as questions, without the data's own answer instructions."""
+"""Read FutureX rows of either schema as questions, without their own answer instructions."""
 
 import re
 from dataclasses import dataclass
 
-from futurex_past.answers import list_items
+from futurex_past.answers import item_texts, list_items
 from guessgym.data.tables import Row
 from guessgym.errors import InputError
 
 GOLD_COLUMNS = ("ground_truth", "answer")
 TEXT_COLUMNS = ("prompt", "question", "title")
 _PREAMBLE = 'The event to be predicted: "'
-_FORMAT_ORDER = "IMPORTANT: Your final answer"
+_LEVELS = ("all", "1", "2", "3", "4")
+_INSTRUCTIONS_START = "IMPORTANT: Your final answer"
 _TWO_WAY = re.compile(r"\\boxed\{([^{}\n]+)\} or \\boxed\{([^{}\n]+)\}")
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """A question as the model is asked it, with its gold answer."""
+
     id: str
     text: str
     level: str
@@ -25,45 +28,76 @@ class Question:
 
 
 def read_question(row: Row) -> Question:
+    """Return the row's question, with its options listed in one form whatever the schema."""
     prompt = row.text("prompt") or row.required("question", "title")
-    event, _, order = prompt.partition(_FORMAT_ORDER)
-    if _PREAMBLE in event:
-        event = event.partition(_PREAMBLE)[2].rstrip().removesuffix('"')
-    lines, options = _take_options([line for line in event.split("\n") if "\\boxed" not in line])
-    listed = _items(row, "options")
-    if len(listed) > 1:
-        options = _take_options(listed)[1] or {chr(ord("A") + i): o for i, o in enumerate(listed)}
-    two_way = None if options else _TWO_WAY.search(order or prompt)
-    alternatives = two_way.groups() if two_way else ()
-    lines = ["\n".join(lines).strip() or row.required("question", "title")]
+    event, _, instructions = prompt.partition(_INSTRUCTIONS_START)
+    event_lines, options = _split_off_options(_event_lines(event))
+    options = _options_column(row) or options
+
+    lines = ["\n".join(event_lines).strip() or row.required("question", "title")]
+    alternatives: tuple[str, ...] = ()
+    two_way = _TWO_WAY.search(instructions or prompt)
     if options:
         lines += [f"{label}. {text}" for label, text in options.items()]
         lines.append("Give the label of every correct option, separated by commas.")
-    elif alternatives:
+    elif two_way:
+        alternatives = two_way.groups()
         lines.append(f"Answer {' or '.join(alternatives)}.")
+
     level = row.text("level") or "all"
-    if level not in ("all", "1", "2", "3", "4"):
+    if level not in _LEVELS:
         raise InputError(f"{row.where}: the level {level!r} is not 1, 2, 3 or 4.")
-    text = "\n".join(lines)
-    gold = _items(row, *GOLD_COLUMNS)
-    return Question(row.text("id", "question_id"), text, level, gold, options, alternatives)
+    return Question(
+        id=row.text("id", "question_id"),
+        text="\n".join(lines),
+        level=level,
+        gold=_items(row, *GOLD_COLUMNS),
+        options=options,
+        alternatives=alternatives,
+    )
+
+
+def _event_lines(event: str) -> list[str]:
+    """Return the lines of the event, without the preamble or any that ask for a boxed answer."""
+    if _PREAMBLE in event:
+        quoted = event.partition(_PREAMBLE)[2]
+        event = quoted.rstrip().removesuffix('"')
+    return [line for line in event.split("\n") if "\\boxed" not in line]
+
+
+def _options_column(row: Row) -> dict[str, str]:
+    """Return the options of the `options` column by label, and label them if they have none."""
+    listed = _items(row, "options")
+    if len(listed) < 2:
+        return {}
+    _, labelled = _split_off_options(listed)
+    return labelled or {_label_at(index): text for index, text in enumerate(listed)}
 
 
 def _items(row: Row, *names: str) -> list[str]:
+    """Return the items of a cell that holds a list, or a list written as text."""
     value = row.value(*names)
     if isinstance(value, list):
-        return [str(item).strip() for item in value if item is not None and str(item).strip()]
+        return item_texts(value)
     return list_items(row.text(*names))
 
 
-def _take_options(lines: list[str]) -> tuple[list[str], dict[str, str]]:
-    """Separate lines labelled A, B, ... (past Z in character order) from the others."""
+def _split_off_options(lines: list[str]) -> tuple[list[str], dict[str, str]]:
+    """Return the lines that are no options, and the options by label. One alone is no option."""
     others: list[str] = []
     options: dict[str, str] = {}
     for line in lines:
-        label = chr(ord("A") + len(options))
-        if line.lstrip(" ").startswith(f"{label}. "):
-            options[label] = line.lstrip(" ")[2:].strip()
+        label = _label_at(len(options))
+        unindented = line.lstrip(" ")
+        if unindented.startswith(f"{label}. "):
+            options[label] = unindented.removeprefix(f"{label}.").strip()
         else:
             others.append(line)
-    return (others, options) if len(options) > 1 else (lines, {})
+    if len(options) < 2:
+        return lines, {}
+    return others, options
+
+
+def _label_at(index: int) -> str:
+    """Return A, B and so on. Past Z, the data goes on in the order of characters."""
+    return chr(ord("A") + index)

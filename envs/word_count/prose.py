@@ -1,7 +1,8 @@
-"""Readable English of an exact number of words."""
+"""Generate readable English of an exact number of words."""
 
 import random
 
+# Each of these lists phrases, separated by "|".
 _SUBJECTS = """she|he|they|we|nobody|everyone|somebody|the baker|my neighbour|our teacher|her uncle
 |the children|a stranger|two sailors|the night porter|an old gardener|the youngest pupil
 |a well-dressed tourist|three tired musicians|the ferry's captain|his older sister|the new mayor
@@ -18,34 +19,52 @@ _CIRCUMSTANCES = """yesterday|again|quietly|outside|twice|at dawn|on Tuesday|in 
 |for no good reason|on the way home|just before the holidays|while the town was asleep"""
 _OPENERS = "Later,|Meanwhile,|Luckily,|Of course,|In the end,|Oddly enough,|That evening,|Even so,"
 _LINKS = "and|but|because|although|so|while|after|until"
+_ONE_WORD_SOURCES = f"{_INTRANSITIVE}|{_CIRCUMSTANCES}"
+_FULL_STOPS = ".......!"  # one sentence in eight is an exclamation
 _LONGEST_SENTENCE = 18
 
 
-def _pick(rng: random.Random, phrases: str) -> list[str]:
-    return rng.choice(phrases.split("|")).split()
+def generate_text(rng: random.Random, length: int) -> str:
+    """Return sentences that have exactly `length` words in all."""
+    sentences = []
+    remaining = length
+    while remaining:
+        words = _sentence(rng) if remaining > 1 else _pick(rng, _ONE_WORD_SOURCES)
+        left_over = remaining - len(words)
+        # Few sentences are as short as one or two words, so such a gap would be hard to fill.
+        fits = left_over == 0 or left_over > 2
+        if fits and len(words) <= _LONGEST_SENTENCE:
+            sentence = " ".join(words)
+            sentences.append(sentence[0].upper() + sentence[1:] + rng.choice(_FULL_STOPS))
+            remaining = left_over
+    return " ".join(sentences)
+
+
+def _sentence(rng: random.Random) -> list[str]:
+    """Return the words of one clause or two, perhaps after an opener."""
+    words = []
+    if rng.random() < 0.2:
+        words += _pick(rng, _OPENERS)
+    words += _clause(rng)
+    if rng.random() < 0.35:
+        words += _pick(rng, _LINKS)
+        words += _clause(rng)
+    return words
 
 
 def _clause(rng: random.Random) -> list[str]:
+    """Return the words of a subject and a verb, perhaps with an object and a circumstance."""
     words = _pick(rng, _SUBJECTS)
     if rng.random() < 0.35:
         words += _pick(rng, _INTRANSITIVE)
     else:
-        words += _pick(rng, _TRANSITIVE) + _pick(rng, _OBJECTS)
-    return words + (_pick(rng, _CIRCUMSTANCES) if rng.random() < 0.55 else [])
+        words += _pick(rng, _TRANSITIVE)
+        words += _pick(rng, _OBJECTS)
+    if rng.random() < 0.55:
+        words += _pick(rng, _CIRCUMSTANCES)
+    return words
 
 
-def _sentence(rng: random.Random) -> list[str]:
-    words = (_pick(rng, _OPENERS) if rng.random() < 0.2 else []) + _clause(rng)
-    return words + (_pick(rng, _LINKS) + _clause(rng) if rng.random() < 0.35 else [])
-
-
-def generate_text(rng: random.Random, length: int) -> str:
-    sentences = []
-    while length:
-        words = _sentence(rng) if length > 1 else _pick(rng, _INTRANSITIVE + "|" + _CIRCUMSTANCES)
-        left = length - len(words)
-        if len(words) <= _LONGEST_SENTENCE and (left == 0 or left > 2):
-            sentence = " ".join(words)
-            sentences.append(sentence[0].upper() + sentence[1:] + rng.choice(".......!"))
-            length = left
-    return " ".join(sentences)
+def _pick(rng: random.Random, phrases: str) -> list[str]:
+    """Return the words of one of the phrases."""
+    return rng.choice(phrases.split("|")).split()

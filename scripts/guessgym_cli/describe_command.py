@@ -1,5 +1,6 @@
 """Have a vision model describe each bottle photo, and write the rows of a beer dataset."""
 
+import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,25 +11,26 @@ from guessgym_cli import options, writers
 
 
 def run(argv: Sequence[str]) -> int:
-    parser = options.new_parser("describe", __doc__)
-    parser.add_argument("--images-dir", type=Path, required=True, metavar="DIR")
-    parser.add_argument(
-        "--labels-jsonl", type=Path, metavar="FILE", help="else brands come from file names"
-    )
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="FILE", help="JSONL; it is continued"
-    )
-    parser.add_argument(
-        "--prune", action="store_true", help="drop rows whose photo is gone or no longer listed"
-    )
-    writers.add_redo(parser)
-    writers.add_writer(parser, vision=True)
-    args = parser.parse_args(argv)
+    """Run the command, and return 1 if any photo failed."""
+    args = _parse(argv)
     writers.require_jsonl(args.out)
     photos = find_photos(args.images_dir, args.labels_jsonl)
     chat, max_tokens = writers.open_writer(args, vision=True)
     outcome = Outcome()
-    describer = Describer(args.images_dir, photos, args.out, not args.keep_brand_names, outcome)
+    masking = not args.keep_brand_names
+    describer = Describer(args.images_dir, photos, args.out, masking, outcome)
     with writers.reported(outcome, args.out):
         describer.run(chat, max_tokens, args.redo, args.prune)
-    return int(bool(outcome.failures))
+    return 1 if outcome.failures else 0
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = options.new_parser("describe", __doc__)
+    add = parser.add_argument
+    add("--images-dir", type=Path, required=True, metavar="DIR")
+    add("--labels-jsonl", type=Path, metavar="FILE", help="else brands come from file names")
+    add("--out", type=Path, required=True, metavar="FILE", help="JSONL; it is continued")
+    add("--prune", action="store_true", help="drop rows whose photo is gone or no longer listed")
+    writers.add_redo(parser)
+    writers.add_writer(parser, vision=True)
+    return parser.parse_args(argv)

@@ -1,5 +1,6 @@
 """Add short, brief and optionally minimal descriptions to the rows of a beer dataset."""
 
+import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,20 +10,25 @@ from guessgym_cli import options, writers
 
 
 def run(argv: Sequence[str]) -> int:
-    parser = options.new_parser("levels", __doc__)
-    parser.add_argument("--in", dest="source", type=Path, required=True, metavar="FILE")
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="FILE", help="JSONL; may equal --in"
-    )
-    parser.add_argument("--num-levels", type=int, choices=[3, 4], default=3, help="4 adds minimal")
-    writers.add_redo(parser)
-    writers.add_writer(parser, vision=False)
-    args = parser.parse_args(argv)
+    """Run the command, and return 1 if any row failed."""
+    args = _parse(argv)
     writers.require_jsonl(args.out)
     outcome = Outcome()
-    writer = LevelWriter(args.source, args.out, args.num_levels, not args.keep_brand_names, outcome)
+    masking = not args.keep_brand_names
+    writer = LevelWriter(args.source, args.out, args.num_levels, masking, outcome)
     chat, max_tokens = writers.open_writer(args, vision=False)
+    attempts = 1 if args.local else 3  # asking again is quick over an API, and slow on a CPU
     with writers.reported(outcome, args.out):
-        # Asking again is quick over an API, and slow on a CPU.
-        writer.run(chat, max_tokens, attempts=1 if args.local else 3, redo=args.redo)
-    return int(bool(outcome.failures))
+        writer.run(chat, max_tokens, attempts, args.redo)
+    return 1 if outcome.failures else 0
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = options.new_parser("levels", __doc__)
+    add = parser.add_argument
+    add("--in", dest="source", type=Path, required=True, metavar="FILE")
+    add("--out", type=Path, required=True, metavar="FILE", help="JSONL; may equal --in")
+    add("--num-levels", type=int, choices=[3, 4], default=3, help="4 adds minimal")
+    writers.add_redo(parser)
+    writers.add_writer(parser, vision=False)
+    return parser.parse_args(argv)

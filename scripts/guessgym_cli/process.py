@@ -1,14 +1,17 @@
-"""Tuning that cannot be undone, and so is for a command, never for a call from a program."""
+"""Tune the process. This cannot be undone, so a command does it, and a program's call never."""
 
 import ctypes
 import os
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+# These are parameters of glibc's mallopt.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
 
 
 def tune_process() -> None:
-    # oneDNN keeps a kernel for each shape, some 500 MB in all, and few trees have the same one.
+    """Limit oneDNN's caches, and have malloc keep freed memory for reuse."""
+    # oneDNN keeps a kernel for each shape, some 500 MB in all, and few prefix trees share a shape.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "64")
     if platform.libc_ver()[0] == "glibc":

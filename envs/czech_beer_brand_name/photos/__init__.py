@@ -1,1 +1,1 @@
-"""Building a beer dataset from photos."""
+"""Build a beer dataset from photos: `describe.py` writes rows, and `levels.py` shortens them."""

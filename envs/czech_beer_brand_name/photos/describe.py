@@ -1,4 +1,4 @@
-"""From photos to dataset rows."""
+"""Turn photos into dataset rows, by having a vision model describe each."""
 
 import hashlib
 import os
@@ -9,7 +9,8 @@ from pathlib import Path
 from czech_beer_brand_name.mentions import says_something
 from czech_beer_brand_name.photos.names import brand_from_name
 from czech_beer_brand_name.photos.outcome import Masker, Outcome, warn_of_other_models
-from czech_beer_brand_name.photos.pairing import CONTENT, Record, orphans, pair, place
+from czech_beer_brand_name.photos.pairing import HASH_COLUMN, orphans, pair, photo_path
+from czech_beer_brand_name.photos.records import Record, relative_image_path, write_records
 from czech_beer_brand_name.photos.sources import FROM_FILE_NAME, Photo
 from czech_beer_brand_name.photos.stamps import STAMP, drop_levels
 from czech_beer_brand_name.photos.vision import describe_photo
@@ -19,163 +20,225 @@ from guessgym.data.labels import label_key
 from guessgym.data.photos import path_key
 from guessgym.data.splits import grouped
 from guessgym.errors import InputError, first_few, warn
-from guessgym.files import Journal, json_line, sole_writer, write_atomically
+from guessgym.files import Journal, sole_writer
 from guessgym.terminal import progress_bar
 
 _TEMPERATURES = (0.0, 0.7, 0.7)  # asked greedily again, a model would give the same reply
-_DESCRIBING = (*LEVEL_COLUMNS.values(), STAMP)
-_CORRECTED = ("image_path", "brand", "aliases")
+_DESCRIPTION_COLUMNS = (*LEVEL_COLUMNS.values(), STAMP)
+_CORRECTABLE_COLUMNS = ("image_path", "brand", "aliases")
 _SOURCE = re.compile(r"photo: (?P<name>.*), described by (?P<model>.*)")
 
 
 class Describer:
-    """Brings `out` up to date with the photos. Each reply is saved as it arrives."""
+    """Brings the dataset in `out` up to date with the photos, and saves each reply as it comes."""
 
     def __init__(
         self, folder: Path, photos: list[Photo], out: Path, masking: bool, outcome: Outcome
     ) -> None:
-        self._folder, self._photos, self._out = folder, photos, out
-        self._masking, self._outcome = masking, outcome
+        self._folder = folder
+        self._photos = photos
+        self._out = out
+        self._masking = masking
+        self._outcome = outcome
         self._journal = Journal(out)
+        self._rows: list[Record] = []
+        self._row_of: dict[Path, Record] = {}  # by the path of its photo
 
     def run(self, chat: Chat, max_tokens: int, redo: bool, prune: bool) -> None:
-        with sole_writer(self._out), progress_bar() as progress:
-            self._recall()
-            waiting = self._waiting(chat.model, redo)
-            copies = grouped(waiting, _subject)
-            done = (p for p in set(self._photos) - set(waiting) if p.content)
-            paid = {_subject(photo): self._paired[photo.path] for photo in done}
-            bar = progress.add_task("Describing", total=len(copies))
+        """Describe the photos that have no row yet.
 
-            async def describe(same: list[Photo]) -> None:
-                try:
-                    text = paid.get(_subject(same[0])) or await self._ask(chat, same[0], max_tokens)
-                except ServiceError:
-                    raise
-                except (InputError, CallError) as error:
-                    where = "" if isinstance(error, InputError) else f"{same[0].path}: "
-                    self._outcome.failures += [f"{where}{error}"] * len(same)
-                else:
-                    for photo in same:
-                        self._store(photo, text)
-                progress.advance(bar)
+        With `redo`, also describe those that another model described. With `prune`, drop the rows
+        whose photo is gone.
+        """
+        with sole_writer(self._out):
+            self._read_earlier_rows()
+            self._follow_renames_and_labels()
+            waiting = self._photos_to_describe(chat.model, redo)
+            self._describe_all(waiting, chat, max_tokens)
+            self._handle_orphans(prune)
+            self._sort_rows()
+            self._save()
 
-            run_concurrently(chat, copies, describe)
-            self._tidy(prune)
-
-    def _recall(self) -> None:
-        """Apply what was renamed or relabelled since the rows were written."""
+    def _read_earlier_rows(self) -> None:
+        """Pair the rows in `out` with their photos, which may take a corrected brand from them."""
         self._rows = self._journal.read()
         if any("description" not in row for row in self._rows):
             raise InputError(f"{self._out} holds rows without a description. Choose another --out.")
-        self._paired = pair(self._photos, self._rows, self._out.parent)
-        self._photos = [_labelled(photo, self._paired.get(photo.path)) for photo in self._photos]
-        names = ((photo.brand, photo.aliases, photo.name) for photo in self._photos if photo.brand)
-        self._masked = Masker(names, self._outcome, self._masking)
+        self._row_of = pair(self._photos, self._rows, self._out.parent)
+        self._photos = [_labelled(photo, self._row_of.get(photo.path)) for photo in self._photos]
+        names = [(photo.brand, photo.aliases, photo.name) for photo in self._photos if photo.brand]
+        self._masker = Masker(names, self._outcome, self._masking)
+
+    def _follow_renames_and_labels(self) -> None:
+        """Update the rows whose photo was renamed or relabelled since they were written."""
         for photo in self._photos:
-            if row := self._paired.get(photo.path):
-                before = dict(row)
-                self._follow(row, photo)
-                self._outcome.updated += any(row.get(n) != before.get(n) for n in _CORRECTED)
+            row = self._row_of.get(photo.path)
+            if not row:
+                continue
+            before = dict(row)
+            self._update_row(row, photo)
+            if any(row.get(column) != before.get(column) for column in _CORRECTABLE_COLUMNS):
+                self._outcome.updated += 1
         self._save()
 
-    def _follow(self, row: Record, photo: Photo) -> None:
-        if path_key(place(row, self._out.parent)) != path_key(photo.path):
-            row.update(self._whereabouts(photo, row))
+    def _update_row(self, row: Record, photo: Photo) -> None:
+        if path_key(photo_path(row, self._out.parent)) != path_key(photo.path):
+            row.update(self._location_columns(photo, row))
         if photo.brand_method != FROM_FILE_NAME or photo.brand != row.get("brand", ""):
-            row.update(_label(photo))
+            row.update(_label_columns(photo))
             for column in LEVEL_COLUMNS.values():
                 if row.get(column):
-                    row[column] = self._masked(row[column], photo.brand)
+                    row[column] = self._masker.mask(row[column], photo.brand)
 
-    def _waiting(self, model: str, redo: bool) -> list[Photo]:
-        rows = ((p.path, self._paired.get(p.path, {})) for p in self._photos if p.content)
-        others = {
-            path: by for path, row in rows if (by := _source(row, "model")) not in ("", model)
-        }
+    def _photos_to_describe(self, model: str, redo: bool) -> list[Photo]:
+        waiting = []
+        other_models = []
+        for photo in self._photos:
+            if photo.path not in self._row_of:
+                waiting.append(photo)
+                continue
+            writer = _source_part(self._row_of[photo.path], "model")
+            if photo.content and writer not in ("", model):
+                other_models.append(writer)
+                if redo:
+                    waiting.append(photo)
         if not redo:
-            warn_of_other_models(list(others.values()), model)
-        waiting = [
-            p for p in self._photos if p.path not in self._paired or (redo and p.path in others)
-        ]
+            warn_of_other_models(other_models, model)
         self._outcome.kept = len(self._photos) - len(waiting)
         return waiting
 
+    def _describe_all(self, waiting: list[Photo], chat: Chat, max_tokens: int) -> None:
+        """Give each waiting photo a row. Copies of one photo are paid for only once."""
+        finished = set(self._photos) - set(waiting)
+        paid_for = {
+            _copy_key(photo): self._row_of[photo.path]
+            for photo in self._photos
+            if photo in finished and photo.content
+        }
+        groups = grouped(waiting, _copy_key)
+        with progress_bar() as progress:
+            bar = progress.add_task("Describing", total=len(groups))
+
+            async def describe(copies: list[Photo]) -> None:
+                first = copies[0]
+                try:
+                    described = paid_for.get(_copy_key(first))
+                    if not described:
+                        described = await self._ask(chat, first, max_tokens)
+                except ServiceError:
+                    raise
+                except InputError as error:  # it names the photo itself
+                    self._outcome.failures += [str(error)] * len(copies)
+                except CallError as error:
+                    self._outcome.failures += [f"{first.path}: {error}"] * len(copies)
+                else:
+                    for photo in copies:
+                        self._store(photo, described)
+                progress.advance(bar)
+
+            run_concurrently(chat, groups, describe)
+
     async def _ask(self, chat: Chat, photo: Photo, max_tokens: int) -> Record:
+        """Return a new description of the photo, and its source, as columns of a row."""
         if not photo.brand:
             raise InputError(f"{photo.path}: its name gives no brand. Use --labels-jsonl.")
         for temperature in _TEMPERATURES:
             reply = await describe_photo(chat, photo.path, max_tokens, temperature)
-            if says_something(text := self._masked(reply, photo.brand)):
-                return {"description": text, "source": _credit(photo, chat.model)}
+            text = self._masker.mask(reply, photo.brand)
+            if says_something(text):
+                return {"description": text, "source": _source(photo, chat.model)}
         raise CallError("the model only named the brand")
 
     def _store(self, photo: Photo, described: Record) -> None:
-        texts = {name: described[name] for name in _DESCRIBING if name in described}
-        texts |= self._whereabouts(photo, described) | {"label_method": "model-labelled"}
-        if row := self._paired.get(photo.path):
+        """Save the descriptions in `described` to the photo's row, which may be a new one."""
+        columns = {name: described[name] for name in _DESCRIPTION_COLUMNS if name in described}
+        columns |= self._location_columns(photo, described)
+        columns["label_method"] = "model-labelled"
+        row = self._row_of.get(photo.path)
+        if row:
             drop_levels(row)
-            row.update(texts)
+            row.update(columns)
             self._save()
         else:
-            name = hashlib.sha256(os.fsencode(texts["image_path"] + photo.content)).hexdigest()[:12]
-            row = self._paired[photo.path] = {"id": name, **_label(photo), **texts}
+            digest = hashlib.sha256(os.fsencode(columns["image_path"] + photo.content))
+            row = {"id": digest.hexdigest()[:12], **_label_columns(photo), **columns}
+            self._row_of[photo.path] = row
             self._rows.append(row)
             self._journal.append(row)
         self._outcome.written += 1
 
-    def _whereabouts(self, photo: Photo, described: Record) -> Record:
-        path = Path(os.path.relpath(photo.path.resolve(), self._out.parent.resolve())).as_posix()
-        model = _source(described, "model")
-        source = {"source": _credit(photo, model)} if model else {}
-        return {"image_path": path, CONTENT: photo.content, **source}
+    def _location_columns(self, photo: Photo, described: Record) -> Record:
+        """Return the columns that name the photo. They still credit the model of `described`."""
+        path = relative_image_path(photo.path.resolve(), self._out.parent.resolve())
+        columns = {"image_path": path, HASH_COLUMN: photo.content}
+        model = _source_part(described, "model")
+        if model:
+            columns["source"] = _source(photo, model)
+        return columns
 
-    def _tidy(self, prune: bool) -> None:
-        gone = orphans(self._rows, self._paired, self._out.parent, self._folder)
+    def _handle_orphans(self, prune: bool) -> None:
+        """Drop the rows whose photo is gone, or warn that they are kept."""
+        gone = orphans(self._rows, self._row_of, self._out.parent, self._folder)
         if prune:
             dropped = set(map(id, gone))
             self._rows = [row for row in self._rows if id(row) not in dropped]
             self._outcome.dropped = len(gone)
         elif gone:
+            paths = [row["image_path"] for row in gone]
             warn(
                 f"Kept {len(gone)} rows whose photo is gone or has left the labels file: "
-                f"{first_few((row['image_path'] for row in gone), 3)}. --prune drops them."
+                f"{first_few(paths, 3)}. --prune drops them."
             )
-        # A split depends on row order, which must not depend on timing.
-        order = {id(self._paired.get(photo.path)): n for n, photo in enumerate(self._photos)}
-        self._rows.sort(key=lambda row: order.get(id(row), -1))
-        self._save()
+
+    def _sort_rows(self) -> None:
+        """Put the rows in their photos' order, after all others, whichever reply came first."""
+        positions = {
+            id(self._row_of.get(photo.path)): position
+            for position, photo in enumerate(self._photos)
+        }
+        self._rows.sort(key=lambda row: positions.get(id(row), -1))
 
     def _save(self) -> None:
         if self._rows != self._journal.read():
-            write_atomically(self._out, "".join(map(json_line, self._rows)))
+            write_records(self._out, self._rows)
 
 
 def _labelled(photo: Photo, row: Record | None) -> Photo:
-    """A file's name overrules its row, which may be corrected, only by naming another brand now."""
+    """Return the photo with the brand of its row, which the user may have corrected.
+
+    A labels file overrules the row. So does a file name that has changed to another brand.
+    """
     if not row or not row.get("brand") or photo.brand_method != FROM_FILE_NAME:
         return photo
-    name = _source(row, "name") or photo.name
-    if photo.brand and label_key(photo.brand) != label_key(brand_from_name(name)):
+    earlier_name = _source_part(row, "name") or photo.name
+    if photo.brand and label_key(photo.brand) != label_key(brand_from_name(earlier_name)):
         return photo
     aliases = row["aliases"] if isinstance(row.get("aliases"), list) else ()
     return replace(photo, brand=row["brand"], aliases=tuple(aliases))
 
 
-def _subject(photo: Photo) -> tuple[object, str]:
-    """Equal for photos that can share a description. The brand decides what it has masked."""
+def _copy_key(photo: Photo) -> tuple[str | Path, str]:
+    """Return a key that is equal for photos that can share a description.
+
+    The brand is part of it, since it decides what is masked.
+    """
     return photo.content or photo.path, photo.brand
 
 
-def _label(photo: Photo) -> Record:
-    method = photo.brand_method
-    return {"brand": photo.brand, "aliases": list(photo.aliases), "brand_label_method": method}
+def _label_columns(photo: Photo) -> Record:
+    return {
+        "brand": photo.brand,
+        "aliases": list(photo.aliases),
+        "brand_label_method": photo.brand_method,
+    }
 
 
-def _credit(photo: Photo, model: str) -> str:
+def _source(photo: Photo, model: str) -> str:
+    """Return the text of the `source` column."""
     return f"photo: {photo.name}, described by {model}"
 
 
-def _source(row: Record, part: str) -> str:
+def _source_part(row: Record, part: str) -> str:
+    """Return the photo's "name" or the "model" from a row's `source`, or "" if it has neither."""
     found = _SOURCE.fullmatch(str(row.get("source")))
     return found[part] if found else ""

@@ -1,218 +1,206 @@
-"""Adding ever shorter descriptions to dataset rows."""
+"""Add ever shorter descriptions, called levels, to dataset rows."""
 
-import os
 import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from czech_beer_brand_name.mentions import says_something
 from czech_beer_brand_name.photos import stamps
 from czech_beer_brand_name.photos.outcome import Masker, Outcome, warn_of_other_models
-from czech_beer_brand_name.photos.vision import plain_text
+from czech_beer_brand_name.photos.records import Record, relative_image_path, write_records
+from czech_beer_brand_name.photos.shortening import WORD_TARGETS, Shortener, is_shorter
 from czech_beer_brand_name.rows import LEVEL_COLUMNS
 from guessgym.clients.api import CallError, Chat, run_concurrently
 from guessgym.data.tables import Row, column_key, read_table
 from guessgym.errors import InputError
-from guessgym.files import Journal, json_line, sole_writer, write_atomically
+from guessgym.files import Journal, sole_writer
 from guessgym.terminal import progress_bar
 
-_WORD_TARGETS = {"description_short": 20, "description_brief": 10, "description_minimal": 4}
-_LAST = "description_minimal"
+_OUR_COLUMNS = ("brand", "aliases", "image_path", *LEVEL_COLUMNS.values())
+_SHORTEST_COLUMN = "description_minimal"
 _SECONDS_BETWEEN_SAVES = 1
-_REQUEST = (
-    "Rewrite this description of a beer bottle in at most {words} words. Keep what would best tell "
-    "it from other bottles. Name no brand, and reply with the new description only.\n\n{text}"
-)
 
 
 @dataclass
 class _Entry:
+    """A row of the input, and the row of the output that is made from it."""
+
     row: Row
-    record: dict[str, Any]
-    given: dict[str, str]  # the levels that the input has
-    saved: bool  # whether it belongs in the output yet
-    anew: bool = False  # whether the levels that it has are to be replaced
+    record: Record
+    input_levels: dict[str, str]
+    in_output: bool  # whether it belongs in the output yet
+    rewrite: bool = False  # whether the levels that it has are to be replaced
 
 
 class LevelWriter:
-    """Each reply goes to a journal beside `out` at once, and `out` is only ever replaced whole."""
+    """Writes the rows of `source` to `out`, each with `levels` descriptions.
+
+    Each reply goes to a journal beside `out` at once, and `out` is only ever replaced whole.
+    """
 
     def __init__(
         self, source: Path, out: Path, levels: int, masking: bool, outcome: Outcome
     ) -> None:
         rows = read_table(source, ["brand", "description"])
+        self._source = source
+        self._out = out
         self._in_place = out.exists() and out.samefile(source)
-        self._out, self._outcome = out, outcome
+        self._outcome = outcome
         self._columns = stamps.SHORTER_COLUMNS[: levels - 1]
-        names = ((row.required("brand"), row.items("aliases"), row.where) for row in rows)
-        self._masked = Masker(names, outcome, masking)
-        records = ((row, self._record(row, source)) for row in rows)
-        self._entries = [_Entry(row, r, stamps.levels_of(r), self._in_place) for row, r in records]
-        self._journal = Journal(out.with_name(f".{out.name}.progress"))
-        self._known: dict[tuple[str, str, str], str] = {}  # by brand, column and longer text
+        names = [(row.required("brand"), row.items("aliases"), row.where) for row in rows]
+        self._masker = Masker(names, outcome, masking)
+        self._entries = []
+        for row in rows:
+            record = self._record(row)
+            self._entries.append(_Entry(row, record, stamps.levels_of(record), self._in_place))
         self._last_save = 0.0
 
     def run(self, chat: Chat, max_tokens: int, attempts: int, redo: bool) -> None:
-        with sole_writer(self._out), progress_bar() as progress:
-            self._recall(chat.model)
-            self._choose_anew(chat.model, redo)
-            bar = progress.add_task("Shortening", total=len(self._entries))
+        """Write the levels that are missing or outdated, with up to `attempts` calls for each.
 
-            async def work(entry: _Entry) -> None:
-                try:
-                    await self._fill(entry, chat, max_tokens, attempts)
-                except CallError as error:
-                    self._outcome.failures.append(f"{entry.row.where}: {error}")
-                entry.saved = True
-                if time.monotonic() - self._last_save > _SECONDS_BETWEEN_SAVES:
-                    self._save()
-                progress.advance(bar)
-
+        With `redo`, also write again those that another model wrote.
+        """
+        with sole_writer(self._out):
+            if not self._in_place:
+                self._reuse_earlier_output()
+            self._choose_rewrites(chat.model, redo)
+            journal = Journal(self._out.with_name(f".{self._out.name}.progress"))
+            shortener = Shortener(chat, max_tokens, attempts, self._masker, journal, self._outcome)
             try:
-                run_concurrently(chat, self._entries, work)
+                self._fill_all(chat, shortener)
             finally:
                 self._save()
             if not self._outcome.failures:  # else it holds the levels that a failed row did get
-                self._journal.path.unlink(missing_ok=True)
+                journal.path.unlink(missing_ok=True)
 
-    def _record(self, row: Row, source: Path) -> dict[str, Any]:
-        ours = ("brand", "aliases", "image_path", *LEVEL_COLUMNS.values())
-        record = {
-            column_key(name) if column_key(name) in ours else name: row.value(name)
-            for name in row.written
-        }
+    def _record(self, row: Row) -> Record:
+        """Return the row as it is to be written: with our columns' names, and its brand masked."""
+        record = {}
+        for name in row.written:
+            key = column_key(name)
+            record[key if key in _OUR_COLUMNS else name] = row.value(name)
         row.required("description")
         for column in LEVEL_COLUMNS.values():
-            if text := row.text(column):
-                record[column] = self._masked(text, row.text("brand"))
+            text = row.text(column)
+            if text:
+                record[column] = self._masker.mask(text, row.text("brand"))
         if "aliases" in record:
             record["aliases"] = row.items("aliases")
-        here, there = source.parent.resolve(), self._out.parent.resolve()
-        if (
-            (image := row.text("image_path"))
-            and here != there
-            and not Path(image).is_absolute()
-            and "://" not in image
-        ):
-            record["image_path"] = Path(
-                os.path.relpath(here / row.value("image_path"), there)
-            ).as_posix()
+
+        source_folder = self._source.parent.resolve()
+        out_folder = self._out.parent.resolve()
+        if source_folder != out_folder and _is_relative_path(row.text("image_path")):
+            photo = source_folder / row.value("image_path")
+            record["image_path"] = relative_image_path(photo, out_folder)
         return record
 
-    def _recall(self, model: str) -> None:
-        """Take over what an earlier run paid for."""
-        earlier = [] if self._in_place else Journal(self._out).read()
-        by_text = {_text(record): record for record in earlier if stamps.levels_of(record)}
-        by_row = {(_identity(record), _text(record)): record for record in earlier}
+    def _reuse_earlier_output(self) -> None:
+        """Take over the levels that an earlier run paid for, and refuse a file of other rows."""
+        earlier = Journal(self._out).read()
+        by_text = {_description(record): record for record in earlier if stamps.levels_of(record)}
+        by_row = {(_identity(record), _description(record)): record for record in earlier}
         for entry in self._entries:
-            text = _text(entry.record)
-            if record := by_row.get((_identity(entry.record), text)) or by_text.get(text):
+            text = _description(entry.record)
+            record = by_row.get((_identity(entry.record), text)) or by_text.get(text)
+            if record:
                 self._take_over(entry, record)
-        now = Counter(_identity(entry.record) for entry in self._entries)
-        dropped = (Counter(map(_identity, earlier)) - now).total()
-        related = dropped < len(earlier) or any(entry.saved for entry in self._entries)
-        if dropped and not (related and by_text):
+
+        earlier_rows = Counter(map(_identity, earlier))
+        input_rows = Counter(_identity(entry.record) for entry in self._entries)
+        dropped = (earlier_rows - input_rows).total()
+        shares_rows = dropped < len(earlier) or any(entry.in_output for entry in self._entries)
+        has_levels = bool(by_text)
+        if dropped and not (shares_rows and has_levels):
             raise InputError(
                 f"{self._out} holds rows that the input lacks, and was not made from it by this "
                 "command. Choose another --out."
             )
         self._outcome.dropped = dropped
-        for reply in self._journal.read():
-            if reply.get("model", model) == model:
-                self._known[reply["brand"], reply["column"], reply["longer"]] = reply["text"]
 
-    def _take_over(self, entry: _Entry, earlier: dict[str, Any]) -> None:
-        """The input's own levels win, unless those of `earlier` were written instead of them."""
-        record, paid = entry.record, stamps.levels_of(earlier)
-        own = {} if stamps.replaces(earlier, entry.given) else entry.given
-        for column, text in paid.items():
-            record[column] = own.get(column) or self._masked(text, entry.row.text("brand"))
-        if stamps.STAMP in earlier and own.items() <= paid.items():
-            record[stamps.STAMP] = earlier[stamps.STAMP]
-        entry.saved = True
+    def _take_over(self, entry: _Entry, earlier: Record) -> None:
+        """Copy the levels of `earlier`. The input's own win, unless these replaced them."""
+        paid_for = stamps.levels_of(earlier)
+        own = {} if stamps.replaces(earlier, entry.input_levels) else entry.input_levels
+        brand = entry.row.text("brand")
+        for column, text in paid_for.items():
+            entry.record[column] = own.get(column) or self._masker.mask(text, brand)
+        if stamps.STAMP in earlier and own.items() <= paid_for.items():
+            entry.record[stamps.STAMP] = earlier[stamps.STAMP]
+        entry.in_output = True
 
-    def _choose_anew(self, model: str, redo: bool) -> None:
-        others = []
+    def _choose_rewrites(self, model: str, redo: bool) -> None:
+        other_writers = []
         for entry in self._entries:
-            entry.anew = stamps.is_outdated(entry.record)
             writer = stamps.writer_of(entry.record)
-            if stamps.levels_of(entry.record) and writer != model and not entry.anew:
-                entry.anew = redo
-                others.append(writer)
+            if stamps.is_outdated(entry.record):
+                entry.rewrite = True
+            elif stamps.levels_of(entry.record) and writer != model:
+                entry.rewrite = redo
+                other_writers.append(writer)
         if not redo:
-            warn_of_other_models(others, model)
+            warn_of_other_models(other_writers, model)
 
-    async def _fill(self, entry: _Entry, chat: Chat, max_tokens: int, attempts: int) -> None:
-        """The row changes only once it has all its levels, so a failure leaves the old ones."""
-        record, brand = entry.record, entry.row.text("brand")
-        before = stamps.levels_of(record)
-        columns = list(_WORD_TARGETS) if entry.anew and _LAST in before else self._columns
-        kept, new = ({} if entry.anew else before), {}
-        longer = record["description"]
+    def _fill_all(self, chat: Chat, shortener: Shortener) -> None:
+        with progress_bar() as progress:
+            bar = progress.add_task("Shortening", total=len(self._entries))
+
+            async def work(entry: _Entry) -> None:
+                try:
+                    await self._fill(entry, shortener)
+                except CallError as error:
+                    self._outcome.failures.append(f"{entry.row.where}: {error}")
+                entry.in_output = True
+                if time.monotonic() - self._last_save > _SECONDS_BETWEEN_SAVES:
+                    self._save()
+                progress.advance(bar)
+
+            run_concurrently(chat, self._entries, work)
+
+    async def _fill(self, entry: _Entry, shortener: Shortener) -> None:
+        """Give a row its levels. It changes only once it has all, so a failure loses nothing."""
+        kept = stamps.levels_of(entry.record)
+        columns = self._columns
+        if entry.rewrite:
+            if _SHORTEST_COLUMN in kept:  # it would be left outdated
+                columns = list(WORD_TARGETS)
+            kept = {}
+
+        new = {}
+        brand = entry.row.text("brand")
+        longer = entry.record["description"]
         for position, column in enumerate(columns):
-            if not _is_shorter(kept.get(column, ""), longer):
-                key = (brand, column, longer)
-                if key not in self._known:
-                    least = len(columns) - position  # a word for each level to come
-                    text = await self._shorten(chat, *key, least, max_tokens, attempts)
-                    reply = {"brand": brand, "column": column, "longer": longer, "text": text}
-                    self._journal.append({**reply, "model": chat.model})
-                    self._known[key] = text
-                new[column] = self._known[key]
+            if not is_shorter(kept.get(column, ""), longer):
+                fewest_words = len(columns) - position  # a word for each level to come
+                new[column] = await shortener.shorten(brand, column, longer, fewest_words)
             longer = new.get(column) or kept[column]
-        writers = stamps.writer_of(record).split(" and ") if kept.keys() - new.keys() else []
-        record.update(new)
-        model = " and ".join(dict.fromkeys(writers + [chat.model] * bool(new)))
-        stamps.stamp(record, model, entry.given if entry.anew and not self._in_place else {})
-        self._outcome.written += bool(new)
-        self._outcome.kept += not new
 
-    async def _shorten(
-        self,
-        chat: Chat,
-        brand: str,
-        column: str,
-        longer: str,
-        least: int,
-        max_tokens: int,
-        attempts: int,
-    ) -> str:
-        target = max(min(_WORD_TARGETS[column], len(longer.split()) * 2 // 3), least)
-        if len(longer.split()) <= least:
-            raise CallError(f"{longer!r} is too short to give a {column}; lengthen or remove it")
-
-        def usable(text: str) -> bool:
-            fits = least <= len(text.split()) <= 2 * target
-            return fits and _is_shorter(text, longer) and says_something(text)
-
-        request = [{"role": "user", "content": _REQUEST.format(words=target, text=longer)}]
-        for attempt in range(attempts):
-            completion = await chat.complete(request, max_tokens, 0.7 if attempt else 0.0)
-            text = self._masked(plain_text(completion).strip('"“” '), brand)
-            if usable(text):
-                return text
-        for source in (text, longer):
-            for words in range(target, 0, -1):
-                if usable(cut := " ".join(source.split()[:words]).rstrip(",;:")):
-                    self._outcome.cut += 1
-                    return cut
-        raise CallError(f"the model gave no {column} shorter than {longer!r}")
+        writers = []
+        if kept.keys() - new.keys():
+            writers += stamps.writer_of(entry.record).split(" and ")
+        if new:
+            writers.append(shortener.model)
+            self._outcome.written += 1
+        else:
+            self._outcome.kept += 1
+        entry.record.update(new)
+        replaced = entry.input_levels if entry.rewrite and not self._in_place else {}
+        stamps.stamp(entry.record, " and ".join(dict.fromkeys(writers)), replaced)
 
     def _save(self) -> None:
-        if lines := [json_line(entry.record) for entry in self._entries if entry.saved]:
-            write_atomically(self._out, "".join(lines))
+        records = [entry.record for entry in self._entries if entry.in_output]
+        if records:
+            write_records(self._out, records)
         self._last_save = time.monotonic()
 
 
-def _identity(record: dict[str, Any]) -> str:
-    return str(record.get("id") or record.get("image_path") or _text(record))
+def _is_relative_path(image: str) -> bool:
+    return bool(image) and not Path(image).is_absolute() and "://" not in image
 
 
-def _text(record: dict[str, Any]) -> str:
+def _identity(record: Record) -> str:
+    """Return what tells a row from the others, from one run to the next."""
+    return str(record.get("id") or record.get("image_path") or _description(record))
+
+
+def _description(record: Record) -> str:
     return str(record.get("description"))
-
-
-def _is_shorter(text: str, longer: str) -> bool:
-    return 0 < len(text.split()) < len(longer.split()) and len(text) < len(longer)

@@ -1,4 +1,4 @@
-"""The brands that the names of photos and their folders tell."""
+"""Read brands from the names of photos and their folders."""
 
 import re
 from collections import Counter
@@ -8,11 +8,14 @@ from guessgym.data.labels import label_key
 from guessgym.errors import first_few
 from guessgym.terminal import note
 
+# What numbers the photos of one brand, as in "kozel_01" and "kozel copy (2)".
 _COUNTER = re.compile(r"(?:[\s\d()_-]|(?<=[\s_-])copy)+$", re.IGNORECASE)
+# Names that tell no brand, the empty one included.
 _CAMERA_NAME = re.compile(
     r"|p|front|back|label|cap|(img|dsc[nf]?|pxl|image|photo|foto|screenshot|whatsapp)\b.*",
     re.IGNORECASE,
 )
+# Folders that sort photos by something other than their brand.
 _SORTING_FOLDER = re.compile(
     r"((my|new|old|untitled|beer) )?("
     r"(image|img|photo|picture|pic|bottle|can|cap|label|logo|beer|download|upload|scan|batch|set"
@@ -24,15 +27,17 @@ _SORTING_FOLDER = re.compile(
 
 
 def brands_from_names(names: list[str]) -> list[str]:
-    """The brand of each relative path, or "", with a note of what was read."""
-    brands, overruled = [], []
-    for name in names:
-        own, brand = _brand(PurePosixPath(name).stem), brand_from_name(name)
-        if own and label_key(own) != label_key(brand):
+    """Return the brand of each relative path, or "" for none, and print what was read."""
+    brands = [brand_from_name(name) for name in names]
+    counts = Counter(brand for brand in brands if brand)
+    listed = [f"{brand} ({count})" for brand, count in counts.items()]
+    note(f"Brands from file names: {first_few(listed, 40)}")
+
+    overruled = []
+    for name, brand in zip(names, brands, strict=True):
+        file_brand = _as_brand(PurePosixPath(name).stem)
+        if file_brand and label_key(file_brand) != label_key(brand):
             overruled.append(f"{name} is {brand}")
-        brands.append(brand)
-    counts = Counter(filter(None, brands))
-    note(f"Brands from file names: {first_few((f'{b} ({n})' for b, n in counts.items()), 40)}")
     if overruled:
         note(
             f"The folder gives the brand of {len(overruled)} photos whose names say otherwise: "
@@ -42,22 +47,24 @@ def brands_from_names(names: list[str]) -> list[str]:
 
 
 def brand_from_name(name: str) -> str:
-    """A brand's folder wins over the file's own name."""
+    """Return the brand of a relative path, or "". A brand's folder wins over the file's name."""
     path = PurePosixPath(name)
-    own = _brand(path.stem)
-    return _folder_brand(path, own) or own
+    file_brand = _as_brand(path.stem)
+    return _folder_brand(path, file_brand) or file_brand
 
 
-def _folder_brand(path: PurePosixPath, own: str) -> str:
-    """The innermost folder that the file's name starts with, or else that may be a brand."""
-    folders = [_brand(part) for part in reversed(path.parts[:-1])]
-    brands = [name for name in folders if not _SORTING_FOLDER.fullmatch(name)]
-    agreeing = [brand for brand in brands if label_key(own).startswith(label_key(brand))]
-    return next(iter(agreeing + brands), "")
+def _folder_brand(path: PurePosixPath, file_brand: str) -> str:
+    """Return the innermost folder that the file's name starts with, or else that may be a brand."""
+    innermost_first = [_as_brand(part) for part in reversed(path.parts[:-1])]
+    brands = [name for name in innermost_first if not _SORTING_FOLDER.fullmatch(name)]
+    for brand in brands:
+        if label_key(file_brand).startswith(label_key(brand)):
+            return brand
+    return brands[0] if brands else ""
 
 
-def _brand(written: str) -> str:
-    """`pilsner_urquell_01` is Pilsner Urquell, and `IMG_0042` is none."""
+def _as_brand(written: str) -> str:
+    """Read `pilsner_urquell_01` as Pilsner Urquell, and `IMG_0042` as no brand."""
     words = re.split(r"[\s_-]+", _COUNTER.sub("", written))
     brand = " ".join(word[0].upper() + word[1:].lower() for word in words if word)
     return "" if _CAMERA_NAME.fullmatch(brand) else brand

@@ -1,4 +1,4 @@
-"""Finding the photos of a folder and the brand of each."""
+"""Find the photos of a folder, and the brand of each."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,27 +11,38 @@ FROM_FILE_NAME = "file name"
 
 @dataclass(frozen=True)
 class Photo:
+    """A photo's file and its label."""
+
     path: Path
     name: str  # relative to the images folder
     content: str  # a hash; empty if the file cannot be read
     brand: str  # empty if nothing tells it
     aliases: tuple[str, ...] = ()
-    brand_method: str = FROM_FILE_NAME
+    brand_method: str = FROM_FILE_NAME  # how the brand is known
 
 
 def find_photos(folder: Path, labels: Path | None) -> list[Photo]:
+    """Return the photos that `labels` lists or, without it, all, with brands from their names."""
     if labels:
-        return [
-            Photo(
-                path,
-                name_in(folder, path),
-                content_hash(path),
-                row.required("brand"),
-                tuple(row.items("aliases")),
-                row.text("label_method") or "labels file",
-            )
-            for path, row in listed_photos([folder], labels, ["brand"])
-        ]
-    files = photo_files(folder)
-    names = [name_in(folder, path) for path in files]
-    return list(map(Photo, files, names, map(content_hash, files), brands_from_names(names)))
+        return _photos_in_labels_file(folder, labels)
+    paths = photo_files(folder)
+    names = [name_in(folder, path) for path in paths]
+    brands = brands_from_names(names)
+    return [
+        Photo(path, name, content_hash(path), brand)
+        for path, name, brand in zip(paths, names, brands, strict=True)
+    ]
+
+
+def _photos_in_labels_file(folder: Path, labels: Path) -> list[Photo]:
+    return [
+        Photo(
+            path=path,
+            name=name_in(folder, path),
+            content=content_hash(path),
+            brand=row.required("brand"),
+            aliases=tuple(row.items("aliases")),
+            brand_method=row.text("label_method") or "labels file",
+        )
+        for path, row in listed_photos([folder], labels, ["brand"])
+    ]

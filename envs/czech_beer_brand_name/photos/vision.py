@@ -1,4 +1,4 @@
-"""Having a vision model describe one photo."""
+"""Have a vision model describe one photo."""
 
 import asyncio
 import re
@@ -17,20 +17,27 @@ _REQUEST = (
 
 
 async def describe_photo(chat: Chat, path: Path, max_tokens: int, temperature: float = 0.0) -> str:
-    image = image_part(await asyncio.to_thread(lambda: data_url(read_photo(path, _LONGEST_SIDE))))
-    content = [{"type": "text", "text": _REQUEST}, image]
-    return plain_text(
-        await chat.complete([{"role": "user", "content": content}], max_tokens, temperature)
-    )
+    """Return the model's description of the photo, with its brand not yet masked."""
+    url = await asyncio.to_thread(_photo_url, path)
+    content = [{"type": "text", "text": _REQUEST}, image_part(url)]
+    messages = [{"role": "user", "content": content}]
+    completion = await chat.complete(messages, max_tokens, temperature)
+    return plain_text(completion)
 
 
 def plain_text(completion: Completion) -> str:
-    """The reply on one line, without reasoning, and without a last sentence that was cut off."""
+    """Return the reply on one line, without reasoning or a last sentence that was cut off."""
     if completion.refused:
         raise CallError("the model refused, or a content filter held its reply back", retry=False)
-    text = " ".join(split_reasoning(completion.content)[0].split())
-    if completion.cut_off and (whole := re.match(r".*[.!?](?= )", text)):
-        text = whole[0]
+    visible = split_reasoning(completion.content)[0]
+    text = " ".join(visible.split())
+    whole_sentences = re.match(r".*[.!?](?= )", text)
+    if completion.cut_off and whole_sentences:
+        text = whole_sentences[0]
     if not any(char.isalnum() for char in text):
         raise CallError("the reply holds no text; a reasoning model may need more --max-tokens")
     return text
+
+
+def _photo_url(path: Path) -> str:
+    return data_url(read_photo(path, _LONGEST_SIDE))
