@@ -169,6 +169,7 @@ def test_a_reply_that_only_names_the_brand_is_asked_for_again(photos, tmp_path, 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 @pytest.mark.parametrize("script", ["build_image_ocr_dataset", "generate_description_levels"])
+@pytest.mark.slow
 def test_a_killed_script_continues_without_paying_twice(
     script, number, photos, rows_file, tmp_path, server
 ):
@@ -231,6 +232,7 @@ def test_another_file_is_not_overwritten(rows_file, photos, tmp_path, server, cl
     assert read_jsonl(other) == [{"precious": 1}]
 
 
+@pytest.mark.slow
 def test_openrouter_needs_its_key_and_a_local_text_model_refuses_images(
     photos, tmp_path, tiny_model, cli
 ):
@@ -239,6 +241,7 @@ def test_openrouter_needs_its_key_and_a_local_text_model_refuses_images(
     assert "does not take images" in cli(*command, "--local", "--model", tiny_model)[2]
 
 
+@pytest.mark.slow
 def test_levels_with_a_local_model(rows_file, tiny_model, cli):
     local = ["--local", "--model", tiny_model, "--max-tokens", 12]
     assert cli("levels", "--in", rows_file, "--out", rows_file, *local)[0] == 0
@@ -247,6 +250,7 @@ def test_levels_with_a_local_model(rows_file, tiny_model, cli):
     )
 
 
+@pytest.mark.slow
 def test_guess_from_a_photo(trained_run, photos, server, cli):
     server.respond = lambda request: "Zubr round gold goat"
     report = json.loads(
