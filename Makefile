@@ -1,6 +1,7 @@
 PYTHON ?= python3
-# On Linux without an NVIDIA GPU, TORCH_INDEX=<PyTorch's CPU index> saves about 3 GB.
+# Linux without an NVIDIA GPU gets PyTorch's CPU build. TORCH_INDEX=URL takes that index's instead.
 TORCH_INDEX ?=
+TORCH_CPU_INDEX = https://download.pytorch.org/whl/cpu
 INSTALL = -m pip install --quiet --constraint constraints.txt
 KERNELS = $(wildcard train/guessgym_train/engine/tree/kernels/c/*)
 # An environment counts as made only if it was finished, in this folder, and still starts.
@@ -36,9 +37,10 @@ lint: .venv/installed
 	.venv/bin/mypy
 
 .venv/installed: pyproject.toml constraints.txt $(KERNELS) $(call remake,.venv)
-	@$(PYTHON) scripts/before_install.py '$(TORCH_INDEX)'
+	@$(PYTHON) scripts/before_install.py
 	$(call fresh,.venv)
-	$(if $(TORCH_INDEX),.venv/bin/python $(INSTALL) --index-url '$(TORCH_INDEX)' torch)
+	@.venv/bin/python scripts/install_torch.py --constraints constraints.txt \
+		--cpu-index '$(TORCH_CPU_INDEX)' --index '$(TORCH_INDEX)'
 	.venv/bin/python $(INSTALL) --editable '.[train,verifiers,reasoning-gym,demo,dev]'
 	@echo '$(CURDIR)' > $@
 
