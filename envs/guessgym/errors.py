@@ -1,10 +1,11 @@
-"""How bad input is reported."""
+"""The errors and warnings with which bad input is reported."""
 
 import difflib
 import warnings
 from collections.abc import Iterable
 
 ENV_FAILED = "The environment failed"  # how the note on an env's own error begins
+_MOST_NAMES_LISTED = 20
 
 
 class InputError(ValueError):
@@ -16,23 +17,31 @@ class DataWarning(UserWarning):
 
 
 def raised_by_env(error: BaseException) -> bool:
+    """Tell whether the error came from the code of an environment, and not from ours."""
     return any(note.startswith(ENV_FAILED) for note in getattr(error, "__notes__", ()))
 
 
 def warn(message: str) -> None:
+    """Issue a `DataWarning`."""
     warnings.warn(message, DataWarning, stacklevel=2)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """An error for a misspelt name that suggests the nearest known one."""
+    """Return the error for a misspelt name, which suggests the nearest known one."""
     names = sorted(known)
+    message = f"Unknown {kind} {name!r}."
     nearest = difflib.get_close_matches(name, names, n=1, cutoff=0.5)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    listing = f" Known: {', '.join(names)}." if len(names) <= 20 else ""
-    return InputError(f"Unknown {kind} {name!r}.{hint}{listing}")
+    if nearest:
+        message += f" Did you mean {nearest[0]!r}?"
+    if len(names) <= _MOST_NAMES_LISTED:
+        message += f" Known: {', '.join(names)}."
+    return InputError(message)
 
 
 def first_few(items: Iterable[object], count: int = 5) -> str:
+    """List the first `count` items for a message, as in "a, b and 7 more"."""
     names = [str(item) for item in items]
-    more = f" and {len(names) - count} more" if len(names) > count else ""
-    return ", ".join(names[:count]) + more
+    listed = ", ".join(names[:count])
+    if len(names) > count:
+        return f"{listed} and {len(names) - count} more"
+    return listed

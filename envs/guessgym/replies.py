@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from guessgym.limits import MAX_REPLY_CHARS
 
-_THINK_TAG = re.compile(r"<(/?)think>")
+_THINK_TAG = re.compile(r"</?think>")
+# What may stand around an answer, each as its opening and its closing mark.
 _WRAPPERS = [
     *((mark, mark) for mark in "*_`\"'$"),
     *zip("“„‘«「(（[{", "”“’»」)）]}", strict=True),
@@ -19,75 +20,95 @@ _MAX_WRAPPERS = 12
 
 
 def split_reasoning(reply: str) -> tuple[str, bool]:
-    """The text outside reasoning, and whether the reply holds finished, non-empty reasoning."""
+    """Return the text outside reasoning, and whether the reply has finished, non-empty reasoning.
+
+    A reply over the limit on its length has neither.
+    """
     if len(reply) > MAX_REPLY_CHARS:
         return "", False
     if "think>" not in reply:
         return reply, False
+
     visible: list[str] = []
-    start, thinking, reasoned = 0, False, False
+    start = 0  # of the text since the last tag that counted
+    is_thinking = False
+    has_reasoned = False
     for tag in _THINK_TAG.finditer(reply):
-        if tag[1]:
-            if not thinking:  # the chat template opened it, so all before was reasoning
+        if tag[0] == "</think>":
+            if not is_thinking:  # the chat template opened it, so all before was reasoning
                 visible.clear()
-            reasoned = reasoned or bool(reply[start : tag.start()].strip())
-            start, thinking = tag.end(), False
-        elif not thinking:
+            if reply[start : tag.start()].strip():
+                has_reasoned = True
+            is_thinking = False
+            start = tag.end()
+        elif not is_thinking:
             visible.append(reply[start : tag.start()])
-            start, thinking = tag.end(), True
-    if not thinking:
+            is_thinking = True
+            start = tag.end()
+    if not is_thinking:
         visible.append(reply[start:])
-    return " ".join(visible), reasoned
+    return " ".join(visible), has_reasoned
 
 
 def last_tag(text: str, tag: str) -> str | None:
-    """The untrimmed content of the last complete `tag`, or None."""
-    opener, closer = f"<{tag}>", f"</{tag}>"
-    start = text.rfind(opener, 0, max(text.rfind(closer), 0))
-    if start < 0:
+    """Return the untrimmed content of the last complete `tag`, or None if there is none."""
+    opener = f"<{tag}>"
+    closer = f"</{tag}>"
+    last_closer_at = text.rfind(closer)
+    if last_closer_at < 0:
         return None
-    start += len(opener)
+    opener_at = text.rfind(opener, 0, last_closer_at)
+    if opener_at < 0:
+        return None
+    start = opener_at + len(opener)
     return text[start : text.index(closer, start)]
 
 
 def read_answer(reply: str, tag: str = "answer") -> str:
-    """The trimmed answer in the last complete `tag` outside reasoning; empty if there is none."""
-    return (last_tag(split_reasoning(reply)[0], tag) or "").strip()
+    """Return the trimmed answer in the last complete `tag` outside reasoning, or else ""."""
+    visible, _ = split_reasoning(reply)
+    answer = last_tag(visible, tag) or ""
+    return answer.strip()
 
 
 def readings(answer: str) -> Iterator[str]:
-    """The answer, then with one more layer of emphasis, quotes, brackets or full stop removed.
+    """Yield the answer, and then again without each layer of emphasis, quotes, brackets or stops.
 
     A task tries them in order, since such a mark may belong to the right answer.
     """
     yield answer
     for _ in range(_MAX_WRAPPERS):
-        if answer[-1:] not in _LAST_MARKS:
-            return
-        insides = (
-            answer[len(opener) : -len(closer)].strip()
-            for opener, closer in _WRAPPERS
-            if answer.startswith(opener) and answer.endswith(closer)
-        )
-        if not (answer := next(insides, "")):
+        answer = _unwrapped(answer)
+        if not answer:
             return
         yield answer
 
 
+def _unwrapped(answer: str) -> str:
+    """Return what is inside the answer's outermost wrapper, or "" if it has none."""
+    if answer[-1:] not in _LAST_MARKS:  # most answers, and much quicker
+        return ""
+    for opener, closer in _WRAPPERS:
+        if answer.startswith(opener) and answer.endswith(closer):
+            return answer[len(opener) : -len(closer)].strip()
+    return ""
+
+
 def undecorated(answer: str) -> str:
-    """The last of `readings`: `**13**.` is `13`."""
-    *_, last = readings(answer)
-    return last
+    """Return the last of the answer's `readings`, so that `**13**.` becomes `13`."""
+    return list(readings(answer))[-1]
 
 
 def with_reasoning(content: str | None, reasoning: str | None) -> str:
-    """One reply from an API message whose reasoning came in a field of its own."""
+    """Join into one reply an API's message whose reasoning came in a field of its own."""
     if not reasoning:
         return content or ""
     return f"<think>{_THINK_TAG.sub('', reasoning)}</think>{content or ''}"
 
 
 def listing(legal: Sequence[str]) -> str:
-    """For an API model or a person."""
-    apart = "\n" if any("," in move for move in legal) else ", "
-    return f"Reply with exactly one of these:{apart[-1]}{apart.join(legal)}"
+    """Return the sentence that tells an API model or a person which replies are legal."""
+    request = "Reply with exactly one of these:"
+    if any("," in reply for reply in legal):
+        return "\n".join([request, *legal])
+    return f"{request} {', '.join(legal)}"

@@ -1,3 +1,5 @@
+"""Reading the answer out of a reply, and comparing it with a label."""
+
 import pytest
 
 from guessgym import read_answer

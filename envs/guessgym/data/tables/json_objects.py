@@ -93,7 +93,7 @@ def _with_keys(text: str, ends: Sequence[int], added: Sequence[NewColumn]) -> st
 
 def _levels(value: object) -> Iterator[list[object]]:
     """Yield the lists and objects at each depth of `value`, without recursion."""
-    level = [value] if isinstance(value, (dict, list)) else []
+    level: list[object] = [value] if isinstance(value, (dict, list)) else []
     while level:
         yield level
         children: list[object] = []
