@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from guessgym.clients.api import ApiChat
 from guessgym.clients.chat import CallError, Completion, ContextExceeded, run_concurrently
 from guessgym.episode import Answer, Episode, Reply
+from guessgym.errors import first_few, warn
 from guessgym.replies import listing, with_reasoning
 from guessgym.task import Messages
 
@@ -28,6 +29,7 @@ class ApiPlayer:
 
     def __call__(self, episodes: Sequence[Episode], answer: Answer) -> None:
         chat = self._connect()  # a client lives as long as one event loop
+        too_long: list[str] = []
 
         async def ask(episode: Episode) -> None:
             try:
@@ -35,7 +37,9 @@ class ApiPlayer:
                     _prompt(episode), self._max_tokens, self._temperature, episode.tools
                 )
             except ContextExceeded:
-                episode.unscored = not episode.turns  # with no reply, there is nothing to score
+                if not episode.turns:  # with no reply at all, there is nothing to score
+                    episode.unscored = True
+                    too_long.append(episode.example.where or episode.example.id)
                 answer(episode, None)
             except CallError as error:
                 self.failures[str(error)] += 1
@@ -46,6 +50,11 @@ class ApiPlayer:
             run_concurrently(chat, episodes, ask)
         finally:
             self.usage.update(chat.usage)
+        if too_long:
+            warn(
+                f"Left out {len(too_long)} episodes whose prompt, with --max-tokens added, is too "
+                f"long for {chat.model}: {first_few(too_long, 3)}."
+            )
 
 
 def _prompt(episode: Episode) -> Messages:

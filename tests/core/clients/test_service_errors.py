@@ -256,6 +256,12 @@ def test_a_first_prompt_that_does_not_fit_is_left_out(evaluate, server):
     assert (status, report["errors"], report["rollouts"], report["unscored"]) == (0, 0, 2, 1)
 
 
+def test_a_row_that_is_left_out_for_its_length_gets_a_warning(cli, server):
+    server.respond = lambda request: "1" if server.requests[1:] else (400, TOO_LONG, {})
+    errors = cli("eval", "word_count", "-m", "m", "-b", server.url, "-n", 2, "-c", 1)[2]
+    assert "Left out 1 episodes whose prompt" in errors
+
+
 @pytest.mark.parametrize(
     "reply",
     [
