@@ -14,6 +14,10 @@ CHARACTERS = "".join(map(chr, range(10, 127)))  # ASCII, from the line break on
 class FrozenLake(gymnasium.Env[str, str]):
     """The player is told what lies on each side or, with `show_map`, sees only the map."""
 
+    player: Cell
+    goal: Cell
+    holes: set[Cell]
+
     def __init__(self, show_map: bool = False, holes: float = 0.1, moves: int = 10) -> None:
         self.show_map = show_map
         self.hole_share = holes

@@ -97,7 +97,7 @@ def _masked_mapping(mapping: Mapping[object, object], name: str) -> dict[object,
 
 def _masked_items(items: Sequence[object], name: str) -> list[object]:
     """Mask each item under the list's name or, in a command line, under the flag before it."""
-    result = []
+    result: list[object] = []
     item_name = name
     for item in items:
         if isinstance(item, str) and _FLAG.fullmatch(item):

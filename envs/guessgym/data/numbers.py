@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 
 # These are 1,200,000 with any one separator, and India's 12,00,000.
-GROUPED_DIGITS = (
+_GROUPED_DIGITS = (
     r"[1-9][0-9]{0,2}(?P<separator>[,.'’_\s])[0-9]{3}(?![0-9])(?:(?P=separator)[0-9]{3}(?![0-9]))*+"
     r"|[1-9][0-9]?(?:,[0-9]{2}(?=,))++,[0-9]{3}"
 )
@@ -13,7 +13,7 @@ _SIGN = r"(?P<sign>[-+]?)(?:(?:US)?[$€£¥] ?(?P<late_sign>[-+]?))?"
 _POWER = r"(?P<power>[eE][-+]?[0-9]{1,3})?"
 _FRACTION = r"(?P<fraction>[0-9]++)"
 _WITH_POINT = rf"(?=\.?[0-9])(?P<whole>[0-9]*+)(?:(?P<mark>\.){_FRACTION})?"  # 1200.5
-_WITH_GROUPS = rf"(?P<whole>{GROUPED_DIGITS})(?:(?!(?P=separator))(?P<mark>[.,]){_FRACTION})?"
+_WITH_GROUPS = rf"(?P<whole>{_GROUPED_DIGITS})(?:(?!(?P=separator))(?P<mark>[.,]){_FRACTION})?"
 _WITH_COMMA = rf"(?P<whole>0|[0-9]++(?!,[0-9]{{3}}(?![0-9])))(?P<mark>,){_FRACTION}"  # 1200,5
 # The first form that fits wins, so that 1.200 is a fraction and 1,200 is not.
 _FORMS = [re.compile(_SIGN + form + _POWER) for form in (_WITH_POINT, _WITH_GROUPS, _WITH_COMMA)]
