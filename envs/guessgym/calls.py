@@ -1,7 +1,10 @@
-"""Tool calls as messages in OpenAI's form. A broken call's arguments are no JSON object."""
+"""Tool calls as messages in OpenAI's form.
+
+A call's `arguments` are JSON text. A call is broken if that text is not a JSON object.
+"""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from guessgym.errors import InputError
@@ -12,30 +15,34 @@ UNKNOWN_TOOL = "unknown"  # the name of a call that could not be read
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
-def tool_call(place: int, number: int, name: Any, arguments: Any) -> Message:
-    """The `number`th of the message at `place`. Mistral wants ids of nine letters and digits."""
-    if not isinstance(arguments, str):
-        arguments = json.dumps(
-            {} if arguments is None else arguments, ensure_ascii=False, default=str
-        )
-    function = {"name": str(name or UNKNOWN_TOOL), "arguments": arguments.strip() or "{}"}
-    return {"id": f"c{place:05d}{number:03d}", "type": "function", "function": function}
+def tool_call(place: int, number: int, name: object, arguments: object) -> Message:
+    """Make the `number`th call of the message at `place` in its chat."""
+    text = "" if arguments is None else as_text(arguments).strip()
+    return {
+        "id": f"c{place:05d}{number:03d}",  # Mistral wants nine letters and digits
+        "type": "function",
+        "function": {"name": str(name or UNKNOWN_TOOL), "arguments": text or "{}"},
+    }
 
 
-def broken_call(place: int, number: int, said: str, name: Any = None) -> Message:
+def broken_call(place: int, number: int, said: str, name: object = None) -> Message:
+    """Make a call that stands for text which could not be read as one."""
     return tool_call(place, number, name, f"unreadable: {said}")
 
 
 def tool_result(call: Message, content: str) -> Message:
+    """Make the message that answers a call."""
     name = call["function"]["name"]
     return {"role": "tool", "tool_call_id": call["id"], "name": name, "content": content}
 
 
 def calls_of(message: Mapping[str, Any]) -> list[Message]:
+    """Return a message's calls, which may be none."""
     return list(message.get("tool_calls") or ())
 
 
 def arguments_of(call: Message) -> dict[str, Any] | None:
+    """Return a call's arguments, or None if the call is broken."""
     try:
         arguments = json.loads(call["function"]["arguments"])
     except (ValueError, RecursionError):
@@ -44,76 +51,109 @@ def arguments_of(call: Message) -> dict[str, Any] | None:
 
 
 def with_objects(message: Message) -> Message:
-    """As TRL and chat templates take it: `arguments` is an object."""
-    calls = [
-        call | {"function": call["function"] | {"arguments": arguments_of(call) or {}}}
-        for call in calls_of(message)
-    ]
+    """Return the message as TRL and chat templates take it, with objects as `arguments`."""
+    calls = [_with_arguments(call, arguments_of(call) or {}) for call in calls_of(message)]
     return message | {"tool_calls": calls} if calls else message
 
 
 def for_request(message: Message) -> Message:
-    """A server would refuse its own broken call."""
+    """Return the message with no arguments in its broken calls, which a server would refuse."""
     calls = [
-        call if arguments_of(call) else call | {"function": call["function"] | {"arguments": "{}"}}
-        for call in calls_of(message)
+        call if arguments_of(call) else _with_arguments(call, "{}") for call in calls_of(message)
     ]
     return message | {"tool_calls": calls} if calls else message
 
 
 def shown(message: Mapping[str, Any]) -> str:
-    """A message's text and its calls, for people."""
-    lines = [text_of(message["content"] or "")]
-    for call in calls_of(message):
-        given, function = arguments_of(call), call["function"]
-        pairs = (f"{n}={json.dumps(v, ensure_ascii=False)}" for n, v in (given or {}).items())
-        lines.append(
-            f"{function['name']}({function['arguments'] if given is None else ', '.join(pairs)})"
-        )
-    return "\n".join(filter(None, lines))
+    """Write a message's text and its calls for people to read, each call on a line."""
+    text = text_of(message["content"] or "")
+    lines = [text] if text else []
+    lines += [_shown_call(call) for call in calls_of(message)]
+    return "\n".join(lines)
 
 
-def read_chat(messages: Any, where: str) -> Messages:
-    """A chat as people write it: ids are optional, and `arguments` is an object, text or empty."""
-    if not (isinstance(messages, list) and messages and all(isinstance(m, dict) for m in messages)):
+def as_text(value: object) -> str:
+    """Return text as it is, and any other value as JSON."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def read_chat(messages: object, where: str) -> Messages:
+    """Read a chat as people write it: ids are optional, and `arguments` may be an object."""
+    is_chat = isinstance(messages, list) and all(isinstance(each, dict) for each in messages)
+    if not (isinstance(messages, list) and messages and is_chat):
         raise InputError(f"{where}: a chat must be a list of messages, each with a role.")
     chat: Messages = []
     unanswered: list[Message] = []
-    for place, given in enumerate(messages):
-        role, content = str(given.get("role")).strip().lower(), given.get("content")
-        if role not in _ROLES:
-            raise InputError(
-                f"{where}: the role {given.get('role')!r} is none of {', '.join(_ROLES)}."
-            )
-        message: Message = {"role": role, "content": _content(content)}
+    for place, written in enumerate(messages):
+        role = _read_role(written, where)
+        content = _read_content(written.get("content"))
         if role == "tool":
             if not unanswered:
                 raise InputError(f"{where}: message {place + 1} is a tool's answer to no call.")
-            own = [c for c in unanswered if c["id"] == given.get("tool_call_id")]
-            own += [c for c in unanswered if c["function"]["name"] == given.get("name")]
-            unanswered.remove(call := (own or unanswered)[0])
-            message = tool_result(call, message["content"])
-        elif unanswered := list(_calls(calls_of(given), place, where)):
+            call = _answered_call(written, unanswered)
+            unanswered.remove(call)
+            chat.append(tool_result(call, content))
+            continue
+        message: Message = {"role": role, "content": content}
+        unanswered = [
+            _read_call(call, place, number, where) for number, call in enumerate(calls_of(written))
+        ]
+        if unanswered:
             message["tool_calls"] = list(unanswered)
         chat.append(message)
     return chat
 
 
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+def _with_arguments(call: Message, arguments: object) -> Message:
+    return call | {"function": call["function"] | {"arguments": arguments}}
 
 
-def _content(content: Any) -> str:
-    parts = isinstance(content, list) and all(isinstance(p, dict) and "type" in p for p in content)
-    return "" if content is None else text_of(content) if parts and content else as_text(content)
+def _shown_call(call: Message) -> str:
+    name = call["function"]["name"]
+    arguments = arguments_of(call)
+    if arguments is None:
+        return f"{name}({call['function']['arguments']})"
+    pairs = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items()]
+    return f"{name}({', '.join(pairs)})"
 
 
-def _calls(given: list[Any], place: int, where: str) -> Iterable[Message]:
-    for number, each in enumerate(given):
-        function = (each.get("function") or each) if isinstance(each, dict) else {}
-        if not isinstance(function, dict) or not function.get("name"):
-            raise InputError(f"{where}: a tool call has no name.")
-        if isinstance(arguments := function.get("arguments"), dict):  # Parquet pads it with None
-            arguments = {name: value for name, value in arguments.items() if value is not None}
-        call = tool_call(place, number, function["name"], arguments)
-        yield call | {"id": each.get("id") or call["id"]}
+def _read_role(message: Message, where: str) -> str:
+    written = message.get("role")
+    role = str(written).strip().lower()
+    if role not in _ROLES:
+        raise InputError(f"{where}: the role {written!r} is none of {', '.join(_ROLES)}.")
+    return role
+
+
+def _read_content(content: object) -> str:
+    if content is None:
+        return ""
+    if isinstance(content, list) and content and all(map(_is_content_part, content)):
+        return text_of(content)
+    return as_text(content)
+
+
+def _is_content_part(part: object) -> bool:
+    return isinstance(part, dict) and "type" in part
+
+
+def _answered_call(result: Message, unanswered: list[Message]) -> Message:
+    """Return the call with the result's id, or else with its name, or else the first."""
+    same_id = [call for call in unanswered if call["id"] == result.get("tool_call_id")]
+    same_name = [call for call in unanswered if call["function"]["name"] == result.get("name")]
+    return (same_id or same_name or unanswered)[0]
+
+
+def _read_call(written: object, place: int, number: int, where: str) -> Message:
+    fields = written if isinstance(written, dict) else {}
+    function = fields.get("function") or fields
+    if not isinstance(function, dict) or not function.get("name"):
+        raise InputError(f"{where}: a tool call has no name.")
+    arguments = function.get("arguments")
+    if isinstance(arguments, dict):
+        # Parquet gives every call the arguments of all the others, as None.
+        arguments = {name: value for name, value in arguments.items() if value is not None}
+    call = tool_call(place, number, function["name"], arguments)
+    return call | {"id": fields.get("id") or call["id"]}
