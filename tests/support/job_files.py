@@ -5,7 +5,6 @@ import sqlite3
 import threading
 import time
 
-SEEN = []
 _DATABASE = sqlite3.connect(":memory:")
 
 

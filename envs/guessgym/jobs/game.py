@@ -1,162 +1,127 @@
-"""A job's episode: the model calls tools until it replies without a call, and is then judged."""
+"""A job as a game: each row is a prompt, the model may call tools, and rewards judge the result."""
 
-import ast
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
-import gymnasium
-
-from guessgym.calls import calls_of, tool_call, tool_result
-from guessgym.errors import InputError
+from guessgym.calls import calls_of, shown
+from guessgym.errors import InputError, unknown
 from guessgym.game import Game, Labels, Rows, TrainingDefaults
 from guessgym.hashes import digest
-from guessgym.importing import attribute_of, import_file, import_module
-from guessgym.jobs.rewards import Attempt, Rewards
+from guessgym.jobs.conversation import Conversation
+from guessgym.jobs.names import NameLoader
 from guessgym.jobs.rows import is_hub_id, read_splits
-from guessgym.jobs.tools import Outcome, Toolbox
+from guessgym.jobs.typed_calls import typed_call
 from guessgym.origin import Origin
 from guessgym.pool import EnvPool
+from guessgym.rewards.functions import FunctionReward, own_reward
+from guessgym.rewards.reward import Attempt, Batch, Reward
+from guessgym.rewards.weighted import Rewards
 from guessgym.task import SPLITS, Example, Messages
-from guessgym.types import Case, Env, Episode, Reply, TrainerState
+from guessgym.tools.toolbox import TOOL_TIMEOUT, GivenTool, Session, Toolbox
+from guessgym.types import Case, Env, Episode, Info, Reply, TrainerState
 
 JOB = "job"  # its name among environments
 _TRAINING_SETTINGS = {"format_warmup_steps": 0, "scale_rewards": "success", "max_steps": 40}
-_TYPED_CALL = re.compile(r"\[?(\w+)\((.*)\)\]?", re.DOTALL)
+_BEFORE_TRAINING = SimpleNamespace(global_step=0, max_steps=1, epoch=0.0)  # as `trainer_state`
+_MADE_UP_IDS = [0]  # for a completion that no model wrote
+_ROWS_TRIED = 3
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class JobGame(Game):
+    """Its envs are conversations, and a batch of them is scored at once."""
+
+    rows: Rows
+    toolbox: Toolbox
+    rewards: Rewards | None
+    system_prompt: str = ""  # for rows that have no system message
+    legal_replies: Sequence[str] | None = None  # an `Agent` may be given some
+
+    def data_hash(self) -> str:
+        """Return a hash of every row's prompt and columns."""
+        splits = [self.rows.of(split) for split in SPLITS]
+        return digest([[[row.data.messages, row.data.columns] for row in rows] for rows in splits])
+
+    def reset(self, env: Env, case: Case) -> tuple[object, dict[str, Any]]:
+        """Start the episode's tools, and give the conversation its prompt."""
+        example = self.example(case.split, case.position)
+        session = _start_session(self.toolbox, example)
+        *before, last = example.data.messages
+        text = (case.text or last["content"]) + session.observation
+        prompt = [*before, last | {"content": text}]
+        if self.system_prompt and prompt[0]["role"] not in ("system", "developer"):
+            prompt.insert(0, {"role": "system", "content": self.system_prompt})
+        env.reset(options={"prompt": prompt, "session": session, "max_turns": self.max_turns})
+        return "", {"legal_replies": self.legal_replies}
+
+    def step(self, env: Env, reply: Reply) -> object:
+        """Give the conversation the whole reply, with its calls."""
+        return cast(Conversation, env).step(reply)
+
+    def messages(self, env: Env, observation: object, info: Info) -> Messages:
+        """Return the chat so far. This waits for the results of running calls."""
+        conversation = cast(Conversation, env)
+        return [*conversation.prompt, *conversation.completion()]
+
+    def metrics(self, info: Info, reward: float, turns: int) -> dict[str, float]:
+        """Return the metrics that the judge left in `info`."""
+        return {"success": 0.0, **info.get("metrics", {}), "turns": float(turns)}
+
+    def typed(self, text: str) -> Reply:
+        """Return a person's reply, which is a call if it reads like `price(item="lamp")`."""
+        call = typed_call(text, self.tools)
+        if call is None:
+            return Reply(text)
+        return Reply(text, message={"role": "assistant", "content": "", "tool_calls": [call]})
+
+    def succeeds(self, case: Case, completion: Messages) -> bool:
+        """Return whether a demo passes. Its calls are run only to rebuild a class's state."""
+        if not self.rewards:
+            return True
+        example = self.example(case.split, case.position)
+        session = _start_session(self.toolbox, example)
+        if self.toolbox.environment_class:
+            calls = [call for message in completion for call in calls_of(message)]
+            methods = self.toolbox.environment_class.tool_names
+            session.run([call for call in calls if call["function"]["name"] in methods])
+        attempt = Attempt(example, completion, _MADE_UP_IDS, session.environment)
+        [verdict] = self.rewards.judge([attempt], _BEFORE_TRAINING)
+        return verdict.reward is None or bool(verdict.metrics["success"])
+
+    def close(self) -> None:
+        """Close the envs, and stop the processes of tools and rewards."""
+        super().close()
+        self.toolbox.close()
+        if self.rewards:
+            self.rewards.close()
 
 
 def job_game(
     splits: Sequence[Sequence[Example]], toolbox: Toolbox, rewards: Rewards | None = None
-) -> "JobGame":
+) -> JobGame:
     """Return the game of a job. An `Agent` plays one that has no rewards."""
     train, held_out = splits
-    is_labelled = any(example.answer for example in train)
+    parts = rewards.parts if rewards else []
+    runs_tools = toolbox.can_run and all(part.runs_tools for part in parts)
     return JobGame(
-        envs=EnvPool(lambda split: _Conversation(toolbox)),
+        envs=EnvPool(lambda split: cast(Env, Conversation(runs_tools))),
         origin=Origin(JOB),
         one_turn=not toolbox.schemas,
         tools=toolbox.schemas,
         format_metric="format_reward",
         rows=Rows(train, held_out),
-        labels=Labels(lambda example: example.answer) if is_labelled else None,
+        labels=Labels(lambda example: example.answer) if _has_gold_replies(train, parts) else None,
         judge=partial(_judge, rewards),
         training=TrainingDefaults(settings=_TRAINING_SETTINGS),
+        toolbox=toolbox,
         rewards=rewards,
+        system_prompt="\n\n".join(part.system_prompt for part in parts if part.system_prompt),
     )
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class JobGame(Game):
-    rows: Rows
-    rewards: Rewards | None
-    legal_replies: Sequence[str] | None = None  # an `Agent` may be given some
-
-    def data_hash(self) -> str:
-        return digest(
-            [[[e.data.messages, e.data.columns] for e in self.rows.of(s)] for s in SPLITS]
-        )
-
-    def reset(self, env: Env, case: Case) -> tuple[Any, dict[str, Any]]:
-        *before, last = self.example(case.split, case.position).data.messages
-        prompt = [*before, last | {"content": case.text or last["content"]}]
-        env.reset(options={"prompt": prompt, "max_turns": self.max_turns})
-        return "", {"legal_replies": self.legal_replies}
-
-    def step(self, env: Env, reply: Reply) -> Any:
-        return env.step(reply)  # type: ignore[arg-type]
-
-    def messages(self, env: Any, observation: Any, info: Mapping[str, Any]) -> Messages:
-        return [*env.prompt, *env.completion()]
-
-    def metrics(self, info: Mapping[str, Any], reward: float, turns: int) -> dict[str, float]:
-        return {"success": 0.0, **info.get("metrics", {}), "turns": float(turns)}
-
-    def typed(self, text: str) -> Reply:
-        """A person calls a tool as `price(item="lamp")`, or with bare values in their order."""
-        known = {tool["function"]["name"]: tool["function"]["parameters"] for tool in self.tools}
-        if not ((found := _TYPED_CALL.fullmatch(text.strip())) and found[1] in known):
-            return Reply(text)
-        names = list(known[found[1]]["properties"])
-        try:
-            parsed: Any = ast.parse(f"f({found[2]})", mode="eval").body
-            arguments = dict(zip(names, map(ast.literal_eval, parsed.args), strict=False))
-            arguments |= {each.arg: ast.literal_eval(each.value) for each in parsed.keywords}
-        except (SyntaxError, ValueError, AttributeError):
-            arguments = dict.fromkeys(names[:1], found[2])
-        call = tool_call(0, 0, found[1], arguments)
-        return Reply(text, message={"role": "assistant", "content": "", "tool_calls": [call]})
-
-    def succeeds(self, case: Case, completion: Messages) -> bool:
-        """Its tools are not run again."""
-        attempt = Attempt(self.example(case.split, case.position), completion, [0])
-        [verdict] = self.rewards.judge([attempt], _UNSTARTED) if self.rewards else [None]
-        return not verdict or verdict.reward is None or bool(verdict.metrics["success"])
-
-
-def _judge(
-    rewards: Rewards | None, episodes: Sequence[Episode], state: TrainerState | None
-) -> None:
-    if not rewards:
-        return
-    talks: list[Any] = [episode.env for episode in episodes]
-    attempts = [
-        Attempt(e.example, t.completion(), t.ids) for e, t in zip(episodes, talks, strict=True)
-    ]
-    verdicts = rewards.judge(attempts, state)
-    for episode, talk, verdict in zip(episodes, talks, verdicts, strict=True):
-        outcomes: list[Outcome] = talk.outcomes
-        whole = not (episode.truncated or episode.turns[-1].reply.cut_off)
-        metrics = verdict.metrics | {
-            "format_reward": float(whole and not any(o.malformed for o in outcomes))
-        }
-        if episode.tools:
-            metrics |= {
-                "tool_calls": len(outcomes),
-                "tool_errors": sum(o.failed for o in outcomes),
-            }
-        guess = talk.completion()[-1]["content"].strip() if not episode.truncated else ""
-        episode.info = {"metrics": metrics, "guess": guess, "extra": verdict.extra}
-        episode.turns[-1] = episode.turns[-1]._replace(reward=verdict.reward or 0.0)
-        episode.unscored = verdict.reward is None
-
-
-class _Conversation(gymnasium.Env[str, Any]):
-    """A step only begins its calls, so that those of all episodes wait side by side."""
-
-    def __init__(self, toolbox: Toolbox) -> None:
-        self._toolbox = toolbox
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[str, dict[str, Any]]:
-        self.prompt: Messages = options["prompt"]
-        self._max_turns: int = options["max_turns"]
-        self.ids, self.outcomes, self._turns = list[int](), list[Outcome](), 0
-        self._said: Messages = []
-        self._running: list[tuple[dict[str, Any], Callable[[], Outcome]]] = []
-        return "", {}
-
-    def step(self, action: Reply) -> tuple[str, float, bool, bool, dict[str, Any]]:
-        self._said.append(message := action.as_message())
-        self.ids, self._turns = (
-            self.ids + list(action.sampled[1] if action.sampled else ()),
-            self._turns + 1,
-        )
-        if self._turns < self._max_turns:  # else nobody would read the results
-            self._running = [(call, self._toolbox.begin(call)) for call in calls_of(message)]
-        return "", 0.0, not calls_of(message), False, {}
-
-    def completion(self) -> Messages:
-        running, self._running = self._running, []
-        for call, wait in running:
-            self.outcomes.append(outcome := wait())
-            self._said.append(tool_result(call, outcome.content))
-        return self._said
-
-
-_UNSTARTED = SimpleNamespace(global_step=0, max_steps=1, epoch=0.0)
 
 
 def open_job(
@@ -166,66 +131,141 @@ def open_job(
     tools: str | None = None,
     prompt_column: str | None = None,
     reward_weights: Sequence[float] | None = None,
+    tool_timeout: float | None = None,
+    judge_model: str | None = None,
+    judge_base_url: str | None = None,
 ) -> JobGame:
-    if not reward:
-        raise InputError("--dataset needs --reward, as in --reward checks.py:correct.")
-    modules: dict[str, Any] = {}  # so that the tools and rewards of one file share its state
-    judges, reward = _functions(reward, "--reward", modules)
-    functions, tools = _functions(tools or "", "--tools", modules)
-    toolbox = Toolbox([function for _, function in functions])
-    rewards = Rewards(judges, reward_weights, bool(functions))
-    splits = read_splits(dataset, eval_dataset, prompt_column, rewards.needed_columns())
-    _try_out(rewards, [*splits[0], *splits[1]][:3])
-    tables = {"dataset": dataset, "eval_dataset": eval_dataset}
-    files = {n: Path(t).expanduser().resolve() for n, t in tables.items() if t and not is_hub_id(t)}
-    named = {
+    """Open a job from the values of its flags, and refuse what would fail later."""
+    loader = NameLoader()
+    with ExitStack() as on_error:
+        given_tools, tools = loader.tools(tools or "")
+        toolbox = Toolbox(given_tools, TOOL_TIMEOUT if tool_timeout is None else tool_timeout)
+        on_error.callback(toolbox.close)
+        named_rewards, reward = loader.rewards(reward or "", toolbox, judge_model, judge_base_url)
+        rewards = _weighted(named_rewards, reward_weights, toolbox)
+        on_error.callback(rewards.close)
+        splits = read_splits(dataset, eval_dataset, prompt_column, rewards.needed_columns())
+        _check_job([*splits[0], *splits[1]], toolbox, rewards)
+        on_error.pop_all()
+
+    arguments = {
+        "dataset": dataset,
+        "eval_dataset": eval_dataset,
         "reward": reward,
         "tools": tools,
         "prompt_column": prompt_column,
         "reward_weights": reward_weights,
+        "tool_timeout": tool_timeout,
+        "judge_model": judge_model,
+        "judge_base_url": judge_base_url,
     }
-    arguments = {
-        n: v for n, v in (tables | {n: str(f) for n, f in files.items()} | named).items() if v
-    }
-    read = [*files.values(), *(Path(place) for place in modules if place.endswith(".py"))]
-    return replace(job_game(splits, toolbox, rewards), origin=Origin(JOB, arguments, files=read))
+    tables = []
+    for name, table in (("dataset", dataset), ("eval_dataset", eval_dataset)):
+        if table and not is_hub_id(table):
+            tables.append(Path(table).expanduser().resolve())
+            arguments[name] = str(tables[-1])
+    given = {name: value for name, value in arguments.items() if value}
+    origin = Origin(JOB, given, files=[*tables, *loader.files])
+    return replace(job_game(splits, toolbox, rewards), origin=origin)
 
 
-def tools_named(names: str | None) -> list[Callable[..., Any]]:
-    return [function for _, function in _functions(names or "", "--tools", {})[0]]
+def tools_named(names: str | None) -> list[GivenTool]:
+    """Load what `--tools` names, in the form that `Toolbox` takes."""
+    tools, _ = NameLoader().tools(names or "")
+    return tools
 
 
-def _functions(names: str, flag: str, modules: dict[str, Any]) -> tuple[list[tuple[str, Any]], str]:
-    """Also their names, as they hold from any folder. A bare name is of the file before it."""
-    found, located, place = [], [], ""
-    for written in filter(None, map(str.strip, names.split(","))):
-        own, _, name = written.rpartition(":")
-        if not (place := own or place) or not name.isidentifier():
-            raise InputError(
-                f"{flag} {written}: name the file and the function, as in file.py:name."
-            )
-        if place.endswith(".py"):
-            place = str(Path(place).expanduser().resolve())
-        if place not in modules:
-            modules[place] = (
-                import_file(Path(place)) if place.endswith(".py") else import_module(place)
-            )
-        file = Path(getattr(modules[place], "__file__", None) or "/")
-        near = file.resolve().parent == Path.cwd()  # as a module, it is found only from this folder
-        found.append((name, attribute_of(modules[place], name, place)))
-        located.append(f"{file.resolve() if near else place}:{name}")
-    return found, ",".join(located)
+def _weighted(named: list[Reward], weights: Sequence[float] | None, toolbox: Toolbox) -> Rewards:
+    """Join the named rewards. As in TRL, a class's `get_reward` follows them, with weight 1."""
+    if weights is not None and len(weights) != len(named):
+        raise InputError(f"--reward_weights has {len(weights)} weights for {len(named)} functions.")
+    parts = list(named)
+    all_weights = list(weights or [1.0] * len(named))
+    if toolbox.environment_class and toolbox.environment_class.has_reward:
+        parts.append(own_reward(toolbox.environment_class.name))
+        all_weights.append(1.0)
+    if not parts:
+        raise InputError("--dataset needs --reward, as in --reward exact or checks.py:correct.")
+    return Rewards(parts, all_weights)
 
 
-def _try_out(rewards: Rewards, examples: Sequence[Example]) -> None:
-    """For what they return. A function that raises on a made-up reply may still suit a model's."""
-    replies = ([{"role": "assistant", "content": example.answer or "0"}] for example in examples)
+def _check_job(examples: Sequence[Example], toolbox: Toolbox, rewards: Rewards) -> None:
+    """Refuse rows that the tools or rewards cannot use, and functions that return nonsense."""
+    if toolbox.environment_class:
+        columns = examples[0].data.columns
+        for column in toolbox.environment_class.needed_columns:
+            if column not in columns:
+                raise InputError(
+                    f"{toolbox.environment_class.name}.reset cannot be called. "
+                    f"{unknown('column', column, columns)}"
+                )
+    attempts = []
+    for example in examples[:_ROWS_TRIED]:
+        completion = [{"role": "assistant", "content": example.answer or "0"}]
+        environment = _start_session(toolbox, example).environment
+        attempts.append(Attempt(example, completion, _MADE_UP_IDS, environment))
+    for part in rewards.parts:
+        part.check_job(examples, toolbox.schemas)
+        if isinstance(part, FunctionReward):
+            _try_out(part, attempts)
+
+
+def _try_out(function: FunctionReward, attempts: Sequence[Attempt]) -> None:
+    """Call a reward function on made-up replies, to see what it returns."""
     try:
-        rewards.judge(
-            [Attempt(*pair, [0]) for pair in zip(examples, replies, strict=True)], _UNSTARTED
-        )
+        wait = function.begin(Batch(attempts, _BEFORE_TRAINING))
+        wait()
     except InputError as error:
-        error.__notes__ = []
+        error.__notes__ = []  # they speak of a running environment
         raise
     except Exception:
+        return  # a function that fails on a made-up reply may still suit a model's
+
+
+def _has_gold_replies(train: Sequence[Example], parts: Sequence[Reward]) -> bool:
+    """Return whether rows have answers, and a model should reply with just those."""
+    answered = [example for example in train if example.answer]
+    if not answered:
+        return False
+    return all(part.answer_is_reply(example) for part in parts for example in answered)
+
+
+def _start_session(toolbox: Toolbox, example: Example) -> Session:
+    """Start an episode's tools. As in TRL, the row's `prompt` is its chat."""
+    return toolbox.start_episode({**example.data.columns, "prompt": example.data.messages})
+
+
+def _judge(
+    rewards: Rewards | None, episodes: Sequence[Episode], trainer_state: TrainerState | None
+) -> None:
+    """Give each episode its reward, on its last turn, and its metrics."""
+    if not rewards:
         return
+    attempts = [_attempt_of(episode) for episode in episodes]
+    verdicts = rewards.judge(attempts, trainer_state)
+    for episode, attempt, verdict in zip(episodes, attempts, verdicts, strict=True):
+        episode.info = {
+            "metrics": verdict.metrics | _conduct_metrics(episode),
+            "guess": "" if episode.truncated else shown(attempt.completion[-1]).strip(),
+            "extra": verdict.extra,
+        }
+        episode.turns[-1] = episode.turns[-1]._replace(reward=verdict.reward or 0.0)
+        episode.unscored = verdict.reward is None
+
+
+def _attempt_of(episode: Episode) -> Attempt:
+    conversation = cast(Conversation, episode.env)
+    environment = conversation.session.environment
+    return Attempt(episode.example, conversation.completion(), conversation.token_ids, environment)
+
+
+def _conduct_metrics(episode: Episode) -> dict[str, float]:
+    """Return the metrics of how an episode went, whatever its reward."""
+    outcomes = cast(Conversation, episode.env).outcomes
+    ended_by_itself = not episode.truncated and not episode.turns[-1].reply.cut_off
+    well_formed = not any(outcome.malformed for outcome in outcomes)
+    metrics = {"format_reward": float(ended_by_itself and well_formed)}
+    if episode.tools:
+        metrics["tool_calls"] = len(outcomes)
+        metrics["tool_errors"] = len([outcome for outcome in outcomes if outcome.failed])
+    return metrics

@@ -57,7 +57,7 @@ def given_to_a_reward(tmp_path, dataset, reply="x", **settings):
     )
     game = open_job(str(dataset), f"{tmp_path}/spy.py:spy", **settings)
     scripted(game, game.held_out(1), lambda _: reply)
-    return game._rewards._functions["spy"].given
+    return game.rewards.parts[0]._function.given
 
 
 def test_a_reward_gets_what_trl_gives_and_a_csvs_numbers_are_numbers(tmp_path):
@@ -240,6 +240,7 @@ CALLING = [
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_bad_input_is_named_before_the_model_loads(
     flags, message, rows, tiny_model, tmp_path, cli, monkeypatch
 ):
