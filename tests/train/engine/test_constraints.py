@@ -1,5 +1,6 @@
 """Sampling under constraints, and scoring by the distribution that was sampled from."""
 
+import copy
 import json
 import re
 from collections import Counter
@@ -158,6 +159,22 @@ def test_replies_that_are_wholly_forced_have_a_gradient_of_zero():
     logprobs = TreeEngine(model, 1024).score([((5,), (30, STOP))], how).logprobs
     assert not logprobs.any()
     assert not gradient(model, logprobs).any()
+
+
+def test_an_added_token_is_text_and_a_special_one_only_by_name():
+    tokenizer = copy.deepcopy(tiny_tokenizer())
+    tokenizer.add_tokens(["<call>"])
+    compiler = GrammarCompiler(tokenizer, [STOP])
+    engine = TreeEngine(adapted(vocab_size=len(tokenizer)), 1024)
+
+    def reply(body):
+        return engine.sample([(5,)], Sampling(30, [STOP]), [compiler.lark(f"start: {body}")])[0]
+
+    text = '<call>"ž😀"\n<pad>'
+    assert reply(compiler.literal(text)) == (*tokenizer.encode(text), STOP)
+    spelt_out = reply('"<call><pad>"')
+    assert spelt_out[0] == tokenizer.convert_tokens_to_ids("<call>")
+    assert tokenizer.decode(spelt_out, skip_special_tokens=True) == "<call><pad>"
 
 
 def test_a_bad_schema_or_grammar_is_refused_with_its_cause(compiler):

@@ -1,12 +1,13 @@
 """The constraint to a JSON Schema or a Lark grammar, by llguidance."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import llguidance.hf
 import numpy as np
-from llguidance import LLMatcher
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from transformers import PreTrainedTokenizerBase
 
 from guessgym_train.engine.constraints import ConstraintState, TokenIds
@@ -24,7 +25,10 @@ class GrammarCompiler:
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, stop_tokens: Sequence[int]) -> None:
         """A reply that has met its grammar ends with one of `stop_tokens`."""
-        self._vocabulary = llguidance.hf.from_tokenizer(tokenizer, eos_token=list(stop_tokens))
+        added = tokenizer.added_tokens_decoder
+        self._special = {token.content: id_ for id_, token in added.items() if token.special}
+        vocabulary = _Vocabulary(tokenizer, list(self._special.values()), stop_tokens[0])
+        self._vocabulary = LLTokenizer(TokenizerWrapper(vocabulary), eos_token=list(stop_tokens))
 
     def json_schema(self, schema: Mapping[str, object]) -> "Grammar":
         """Return the constraint to JSON that fits the schema, with its keys in the same order."""
@@ -32,9 +36,53 @@ class GrammarCompiler:
 
     def lark(self, source: str) -> "Grammar":
         """Return the constraint to a grammar in llguidance's dialect of Lark."""
-        matcher = LLMatcher(self._vocabulary, LLMatcher.grammar_from_lark(source), log_level=0)
+        grammar = LLMatcher.grammar_from_lark(source)
+        limits = LLParserLimits(verbose_errors=False)
+        matcher = LLMatcher(self._vocabulary, grammar, log_level=0, limits=limits)
         _check(matcher)
         return Grammar(matcher)
+
+    def literal(self, text: str) -> str:
+        """Return Lark for exactly this text, with any special tokens in it as those tokens.
+
+        A plain Lark string would spell them out, which is not how a chat template writes them.
+        """
+        longest_first = sorted(self._special, key=len, reverse=True)
+        pattern = "|".join(map(re.escape, longest_first))
+        parts = re.split(f"({pattern})", text) if pattern else [text]
+        symbols = []
+        for part in parts:
+            if part in self._special:
+                symbols.append(f"<[{self._special[part]}]>")
+            elif part:
+                symbols.append(json.dumps(part, ensure_ascii=False))
+        return " ".join(symbols) or '""'
+
+
+class _Vocabulary:
+    """A tokenizer as `TokenizerWrapper` wants it, in which only special tokens are not text.
+
+    llguidance's own reading takes every added token like `<tool_call>` to be special. A grammar
+    that has the same characters as a string then fails in the middle of a reply.
+    """
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, special: list[int], stop: int) -> None:
+        self._tokenizer = llguidance.hf.from_tokenizer(tokenizer, eos_token=stop, slices=[])
+        ids = range(self._tokenizer.vocab_size)
+        self.tokens = [self._tokenizer.decode_bytes([token]) for token in ids]
+        self.special_token_ids = special
+        self.eos_token_id = stop
+        self.bos_token_id = None
+
+    def __call__(self, text: bytes) -> list[int]:
+        """Return the tokens of text that a grammar forces, with special ones spelt out."""
+        tokens = []
+        for token in self._tokenizer.tokenize_bytes(text):
+            if token in self.special_token_ids:
+                tokens += self._tokenizer.greedy_tokenize(self.tokens[token].decode())
+            else:
+                tokens.append(token)
+        return tokens
 
 
 def json_rule(schema: Mapping[str, object]) -> str:
@@ -76,4 +124,4 @@ class _Parse:
 def _check(matcher: LLMatcher) -> None:
     """Raise the matcher's error. It never raises by itself, and would only allow stopping."""
     if matcher.is_error():
-        raise GrammarError(matcher.get_error().strip())
+        raise GrammarError(matcher.get_error().removesuffix("<non-verbose/>").strip())

@@ -1,13 +1,19 @@
 """Gemma 3, which norms each branch's output too, and gates with GELU."""
 
-from torch import nn
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from transformers.activations import GELUTanh
 
 from guessgym_train.engine.tree.fused.branch import BranchDesign, LayerDesign
 from guessgym_train.engine.tree.fused.operations import Attention, GeluGate, Norm
 
+if TYPE_CHECKING:
+    from transformers.models.gemma3.modeling_gemma3 import Gemma3DecoderLayer, Gemma3RMSNorm
 
-def gemma3_design(layer: nn.Module) -> LayerDesign | None:
+
+def gemma3_design(layer: Gemma3DecoderLayer) -> LayerDesign | None:
     """Describe a sliding or a full layer. The model hands each kind its own rotary embedding."""
     attention = layer.self_attn
     mlp = layer.mlp
@@ -32,6 +38,6 @@ def gemma3_design(layer: nn.Module) -> LayerDesign | None:
     )
 
 
-def _norm(module: nn.Module) -> Norm:
+def _norm(module: Gemma3RMSNorm) -> Norm:
     """Describe one of Gemma's norms, which multiply by `1 + weight`."""
     return Norm(module.weight, module.eps, offset=1.0)

@@ -3,20 +3,28 @@
 Its other multipliers are outside the layers, except that of attention, which is the usual scale.
 """
 
-from torch import nn
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from guessgym_train.engine.tree.families import llama
 from guessgym_train.engine.tree.fused.branch import BranchDesign, LayerDesign
 from guessgym_train.engine.tree.fused.operations import Attention, SiluGate
 
+if TYPE_CHECKING:
+    from transformers.models.granite.modeling_granite import GraniteDecoderLayer
+    from transformers.models.granitemoehybrid.modeling_granitemoehybrid import (
+        GraniteMoeHybridDecoderLayer,
+    )
 
-def granite_design(layer: nn.Module) -> LayerDesign | None:
+
+def granite_design(layer: GraniteDecoderLayer) -> LayerDesign | None:
     """Describe a layer of Granite 3, whose parts have Llama's names."""
     design = llama.llama_design(layer)
     return None if design is None else _scaled(design, layer.residual_multiplier)
 
 
-def granite4_design(layer: nn.Module) -> LayerDesign | None:
+def granite4_design(layer: GraniteMoeHybridDecoderLayer) -> LayerDesign | None:
     """Describe a layer of Granite 4.0, if it has rotary attention and no experts."""
     attention = layer.self_attn
     mlp = layer.shared_mlp

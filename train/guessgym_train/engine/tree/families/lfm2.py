@@ -1,5 +1,9 @@
 """LFM2, in which most layers have a short gated convolution in place of attention."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from torch import Tensor, nn
 
 from guessgym_train.engine.tree.families.llama import rms_norm
@@ -7,8 +11,11 @@ from guessgym_train.engine.tree.fused.branch import BranchDesign, LayerDesign
 from guessgym_train.engine.tree.fused.operations import Attention, GatedConvolution, SiluGate
 from guessgym_train.engine.tree.tree_pass import TreePass
 
+if TYPE_CHECKING:
+    from transformers.models.lfm2.modeling_lfm2 import Lfm2DecoderLayer, Lfm2ShortConv
 
-def lfm2_design(layer: nn.Module) -> LayerDesign:
+
+def lfm2_design(layer: Lfm2DecoderLayer) -> LayerDesign:
     """Describe a layer of either kind."""
     mlp = layer.feed_forward
     return LayerDesign(
@@ -22,7 +29,7 @@ def lfm2_design(layer: nn.Module) -> LayerDesign:
     )
 
 
-def _attention_branch(layer: nn.Module) -> BranchDesign:
+def _attention_branch(layer: Lfm2DecoderLayer) -> BranchDesign:
     attention = layer.self_attn
     head_norms = rms_norm(attention.q_layernorm), rms_norm(attention.k_layernorm)
     return BranchDesign(
@@ -33,7 +40,7 @@ def _attention_branch(layer: nn.Module) -> BranchDesign:
     )
 
 
-def _convolution_branch(layer: nn.Module) -> BranchDesign:
+def _convolution_branch(layer: Lfm2DecoderLayer) -> BranchDesign:
     block = layer.conv
     return BranchDesign(
         norm=rms_norm(layer.operator_norm),
@@ -49,7 +56,7 @@ def convolution_blocks(layer: nn.Module) -> list[nn.Module]:
 
 
 def convolve_on_tree(
-    block: nn.Module, hidden_states: Tensor, tree_pass: TreePass, **_: object
+    block: Lfm2ShortConv, hidden_states: Tensor, tree_pass: TreePass, **_: object
 ) -> Tensor:
     """Take the place of the block's own `forward`, which would read neighbours for ancestors."""
     inner = block.in_proj(hidden_states)[0]

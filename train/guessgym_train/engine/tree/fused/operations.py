@@ -6,7 +6,7 @@ Matrices have a row for each node. Each `backward` adds its weights' gradients t
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import torch
 from torch import Tensor, nn
@@ -115,10 +115,10 @@ class Attention(Operation):
     ) -> None:
         """`head_norms` are applied to each head of the queries, and of the keys."""
         self._module = module
-        self._scale = module.scaling
+        self._scale = cast(float, module.scaling)
         self._window = window
         self._head_norms = head_norms
-        self._repeats = module.num_key_value_groups
+        self._repeats = cast(int, module.num_key_value_groups)  # query heads for each key head
 
     def weights(self) -> list[Tensor]:
         return [norm.weight for norm in self._head_norms or ()]
