@@ -56,7 +56,8 @@ def read_decoded(file: Path, encoding: str | None, expected: str) -> Decoded:
         if b"\0" in data[:_BYTES_SEARCHED_FOR_NUL]:
             raise _binary_file(file, expected) from None
         raise _wrong_encoding(file, error, encoding) from None
-    if "\0" in text[:_BYTES_SEARCHED_FOR_NUL]:
+    first_line = text[:_BYTES_SEARCHED_FOR_NUL].lstrip().partition("\n")[0]
+    if "\0" in first_line:  # one further down may be padding, which some exports leave in a cell
         raise _binary_file(file, expected)
 
     mark = BYTE_ORDER_MARK.encode(codec_name, errors="ignore")

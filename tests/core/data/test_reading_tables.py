@@ -113,6 +113,11 @@ def test_a_row_that_is_only_like_a_total_stays(tmp_path, body):
     assert [",".join(row.cells.values()) for row in rows] == body.split("\n")
 
 
+def test_a_nul_in_a_cell_does_not_make_the_file_binary(tmp_path):
+    rows = read(tmp_path, "a.csv", "brand,description\na,padded\0\nb,plain\n")
+    assert [row.text("brand") for row in rows] == ["a", "b"]
+
+
 def test_stray_quotes_in_a_tsv_swallow_no_row(tmp_path):
     rows = read(tmp_path, "a.tsv", 'brand\tdescription\na\t"open\nb\tplain\nc\tclose"\n')
     assert [row.text("description") for row in rows] == ['"open', "plain", 'close"']
