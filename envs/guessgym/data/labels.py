@@ -19,6 +19,9 @@ from guessgym.replies import readings, undecorated
 _WITHOUT_ACCENTS = dict.fromkeys(range(0x300, 0x370)) | str.maketrans("łøđı", "lodi")
 # Punctuation that tells labels apart: -1 from 1, 1.5 from 15, C# from C, A- from A.
 _MEANINGFUL_MARK = re.compile(r"^-(?=\d)|(?<=\d)[-.,/](?=\d)|(?<=^\w)[-#]$")
+# Maps the full-width forms that East Asian keyboards type to ASCII, and the minus sign to a hyphen.
+_AS_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {ord("−"): ord("-")}
+_STOP_AFTER_WORD = re.compile(r"(?<=[^\W\d_]{2})\.$")
 _WORD = re.compile(r"[^\W\d_]+")
 # White space, invisible characters, and underscores between words.
 _SPACING = re.compile(r"(?:[\s\u200b\u2060\ufeff]|(?<=[^\W_])_++(?=[^\W_]))++")
@@ -52,9 +55,10 @@ def _is_letter_digit_or_symbol(char: str) -> bool:
 def spelling_key(text: str) -> str:
     """Return a key that ignores lower, Title and UPPER case, spacing, and how a number is written.
 
-    Mixed case, as in mW, is meant, and so are accents and signs.
+    It also ignores the width of letters, and a full stop after the last word. Mixed case, as in
+    mW, is meant, and so are accents and signs.
     """
-    text = text.replace("−", "-")
+    text = _STOP_AFTER_WORD.sub("", text.translate(_AS_ASCII))
     number = _number_key(text)
     if number:
         return number

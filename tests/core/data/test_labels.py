@@ -68,7 +68,12 @@ def test_labels_that_look_alike_stay_apart_and_are_reported(with_labels, pair):
 
 @pytest.mark.parametrize(
     "spellings",
-    [("not spam", "Not Spam", "NOT  SPAM", "not_spam"), ("1", "1.0", "+1"), ("0.5", ".50")],
+    [
+        ("not spam", "Not Spam", "NOT  SPAM", "not_spam"),
+        ("billing", "billing.", "ｂｉｌｌｉｎｇ"),
+        ("1", "1.0", "+1", "１"),
+        ("0.5", ".50"),
+    ],
 )
 def test_case_spacing_and_equal_numbers_merge_and_are_reported(with_labels, spellings):
     with pytest.warns(DataWarning, match="Merged spellings") as caught:
