@@ -30,7 +30,8 @@ _BEFORE_A_SERVER = re.compile(r"(?:^|,)\s*mcp:")  # a command may hold commas of
 class NameLoader:
     """Loads a job's tools and rewards. Those of one file share its state, as it is run once."""
 
-    def __init__(self) -> None:
+    def __init__(self, encoding: str | None = None) -> None:
+        self._encoding = encoding  # of a rubric, or a file of schemas
         self.files: list[Path] = []  # those that were read, whose changes a run should notice
         self._modules: dict[str, ModuleType] = {}
 
@@ -43,7 +44,7 @@ class NameLoader:
         for written in _entries(listed):
             if written.lower().endswith(".json"):
                 file = self._file(written)
-                tools += read_schemas(file)
+                tools += read_schemas(file, self._encoding)
                 located.append(str(file))
                 continue
             place, name = _place_and_name(written, place)
@@ -76,7 +77,7 @@ class NameLoader:
                 located.append(written)
             elif kind in _REWARDS_WITH_A_FILE and _is_file_name(rest):
                 file = self._file(rest)
-                rewards.append(_reward_with_file(kind, file, judge_model, judge_base_url))
+                rewards.append(self._reward_with_file(kind, file, judge_model, judge_base_url))
                 located.append(f"{kind}:{file}")
             else:
                 place, name = _place_and_name(written, place)
@@ -92,6 +93,15 @@ class NameLoader:
                 )
                 located.append(self._located(place, name))
         return rewards, ",".join(located)
+
+    def _reward_with_file(
+        self, kind: str, file: Path, judge_model: str | None, judge_base_url: str | None
+    ) -> Reward:
+        if kind == "sql":
+            return SqlReward(file)
+        from guessgym.rewards.judge import JudgeReward  # its client takes a second to import
+
+        return JudgeReward(file, judge_model, judge_base_url, self._encoding)
 
     def _file(self, name: str) -> Path:
         file = Path(name).expanduser().resolve()
@@ -151,13 +161,3 @@ def _place_and_name(written: str, place_before: str) -> tuple[str, str]:
 def _is_file_name(text: str) -> bool:
     """Tell `judge:rubric.txt` from `judge:score`, a function of a user's module `judge`."""
     return bool(text) and (not text.isidentifier() or Path(text).is_file())
-
-
-def _reward_with_file(
-    kind: str, file: Path, judge_model: str | None, judge_base_url: str | None
-) -> Reward:
-    if kind == "sql":
-        return SqlReward(file)
-    from guessgym.rewards.judge import JudgeReward  # its client takes a second to import
-
-    return JudgeReward(file, judge_model, judge_base_url)

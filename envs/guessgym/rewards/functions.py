@@ -119,7 +119,8 @@ def own_reward(class_name: str) -> FunctionReward:
         return [await value if inspect.isawaitable(value) else value for value in values]
 
     def get_rewards(environments: Sequence[Any]) -> object:
-        return awaited([environment.get_reward() for environment in environments])
+        values = [environment.get_reward() for environment in environments]
+        return awaited(values) if any(map(inspect.isawaitable, values)) else values
 
     return FunctionReward(class_name, get_rewards, with_tools=True, with_environments=True)
 

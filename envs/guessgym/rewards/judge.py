@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-import webencodings
-
 from guessgym.background import on_own_thread
 from guessgym.calls import shown
 from guessgym.clients.api import ApiChat, CallError, run_concurrently
+from guessgym.data.decoding import read_text
 from guessgym.data.numbers import parse_number
 from guessgym.errors import InputError, warn
 from guessgym.replies import read_answer
@@ -36,10 +35,15 @@ class JudgeReward(Reward):
     name = "judge"
     is_required = True  # or a failed call would count as a score of 0
 
-    def __init__(self, rubric_file: Path, model: str | None, base_url: str | None) -> None:
+    def __init__(
+        self, rubric_file: Path, model: str | None, base_url: str | None, encoding: str | None
+    ) -> None:
         if not model or not base_url:
             raise InputError("The reward judge needs --judge_model and --judge_base_url.")
-        self._instructions = _INSTRUCTIONS.format(rubric=_read_rubric(rubric_file), top=_TOP_SCORE)
+        rubric = read_text(rubric_file, encoding).strip()
+        if not rubric:
+            raise InputError(f"{rubric_file}: the rubric is empty.")
+        self._instructions = _INSTRUCTIONS.format(rubric=rubric, top=_TOP_SCORE)
         self._model = model
         self._base_url = base_url
         self._has_scored = False
@@ -90,18 +94,6 @@ class JudgeReward(Reward):
             {"role": "system", "content": self._instructions},
             {"role": "user", "content": json.dumps(case, ensure_ascii=False)},
         ]
-
-
-def _read_rubric(file: Path) -> str:
-    if not file.is_file():
-        raise InputError(f"{file}: no such file.")
-    try:
-        rubric, _ = webencodings.decode(file.read_bytes(), "utf-8", errors="strict")
-    except UnicodeDecodeError:
-        raise InputError(f"{file}: not UTF-8 text. Save it as UTF-8.") from None
-    if not rubric.strip():
-        raise InputError(f"{file}: the rubric is empty.")
-    return str(rubric).strip()
 
 
 def _said_anything(attempt: Attempt) -> bool:

@@ -126,7 +126,10 @@ class _Database:
     def _ask_worker(self, query: str) -> dict[str, list[list[object]]]:
         if not self._worker:
             command = [sys.executable, "-I", "-S", sql_worker.__file__, self._uri]
-            self._worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            # In a session of its own, it prints no traceback at the terminal's Ctrl-C.
+            self._worker = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+            )
             atexit.register(self.close)
         assert self._worker.stdin and self._worker.stdout
         self._worker.stdin.write(f"{json.dumps(query)}\n".encode())

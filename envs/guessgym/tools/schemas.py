@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from guessgym.data.decoding import read_text
 from guessgym.errors import InputError
 from guessgym.tools.protocol import MalformedCall, ToolsUnavailable, Work, tool_schema
 from guessgym.types import ToolSchema
@@ -56,12 +57,11 @@ class SchemaTool:
         return partial(self._run or _refuse_to_run, self._name, arguments)
 
 
-def read_schemas(file: Path) -> list[ToolSchema]:
+def read_schemas(file: Path, encoding: str | None) -> list[ToolSchema]:
     """Read a JSON file with a list of tools, or with an object whose `tools` is that list."""
-    if not file.is_file():
-        raise InputError(f"{file}: no such file.")
+    text = read_text(file, encoding)
     try:
-        listed = json.loads(file.read_bytes())
+        listed = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file}: not valid JSON ({error}).") from None
     if isinstance(listed, dict):

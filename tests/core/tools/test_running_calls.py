@@ -100,6 +100,14 @@ class Store:
         return self.database
 
 
+class Ledger:
+    def reset(self):
+        self.database = sqlite3.connect(":memory:")
+
+    def ask(self):
+        return self.database
+
+
 def marked():
     pass
 
@@ -116,6 +124,7 @@ marked.on_calling_thread = True
         (Store(DATABASE).ask, True),
         (lambda: (LONG_TABLE, connected()), True),
         (lambda: signal.alarm(0), True),
+        (Ledger().ask, True),
         (marked, True),
         (Store({"rows": [1]}).ask, False),
         (lambda: subprocess.run(["true"]), False),
