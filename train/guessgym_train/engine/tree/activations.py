@@ -34,6 +34,7 @@ class Activations(NamedTuple):
 
 
 NOTHING = Activations()
+_OUTPUT = Activations._fields.index("output")
 
 
 class RowType(NamedTuple):
@@ -88,15 +89,22 @@ class ActivationCache:
         self._nodes = total
         self.kept[layer] = []
         keeps_wide = self._has_room_for_wide(layer, hidden)
+        first_new = total - hidden.shape[0]
+        slots = []
         for branch, layout in enumerate(layouts):
-            if not keeps_wide:
-                layout = Layout(None, None, layout.output)
-            buffers = [
-                self._buffer((layer, branch, part), row, hidden) for part, row in enumerate(layout)
-            ]
-            self.kept[layer].append(Activations(*buffers))
-        new_nodes = slice(total - hidden.shape[0], total)
-        return [activations.at(new_nodes) for activations in self.kept[layer]]
+            kept: list[Tensor | None] = [None] * len(layout)
+            new: list[Tensor | None] = [None] * len(layout)
+            for part, row in enumerate(layout):
+                key = layer, branch, part
+                if row and (keeps_wide or part == _OUTPUT):
+                    rows = self._buffers.grown(key, (row.width,), row.dtype, hidden, total)
+                    kept[part] = rows
+                    new[part] = rows[first_new:]
+                else:
+                    self._buffers.drop(key)
+            self.kept[layer].append(Activations._make(kept))
+            slots.append(Activations._make(new))
+        return slots
 
     def _has_room_for_wide(self, layer: nn.Module, hidden: Tensor) -> bool:
         """Tell whether this layer, and all the recorded ones below it, fit with their wide rows."""
@@ -105,12 +113,6 @@ class ActivationCache:
         # Narrower numbers buy no more rows on a GPU, which soon computes them again.
         row_size = hidden.itemsize / torch.float32.itemsize if hidden.is_cpu else 1
         return row_size * layers * max(self._nodes, self._expected_nodes) <= self._wide_rows
-
-    def _buffer(self, key: object, row: RowType | None, hidden: Tensor) -> Tensor | None:
-        if row is None:
-            self._buffers.drop(key)
-            return None
-        return self._buffers.grown(key, (row.width,), row.dtype, hidden, self._nodes)
 
 
 class Recall:

@@ -26,13 +26,14 @@ LayerForward = Callable[..., Tensor]
 def decoder_layers(model: PreTrainedModel) -> list[nn.Module]:
     """Return the layers of the model's text decoder, from the lowest up."""
     depth = model.config.get_text_config().num_hidden_layers
-    stacks = [
-        module
-        for module in model.modules()
-        if isinstance(module, nn.ModuleList) and len(module) == depth
-    ]
-    # A vision tower of the same depth would come first.
-    return list(stacks[-1]) if stacks else []
+    # A decoder holds its layers itself, which saves walking thousands of modules in every step.
+    for modules in (model.children(), model.modules()):
+        stacks = [
+            each for each in modules if isinstance(each, nn.ModuleList) and len(each) == depth
+        ]
+        if stacks:
+            return list(stacks[-1])  # A vision tower of the same depth would come first.
+    return []
 
 
 class LowerLayers(NamedTuple):

@@ -50,6 +50,7 @@ class Branch:
         self._output_norm = design.output_norm
         self._multiplier = design.multiplier
         self._dtype = dtype
+        self._inner_rows = RowType(sum(self._first.widths), dtype)
 
     def weights(self) -> list[Tensor]:
         """Return every weight that it reads, trained or not."""
@@ -60,9 +61,8 @@ class Branch:
 
     def layout(self, state: RowType) -> Layout:
         """Return the width and type of each activation that `backward` can use."""
-        inner = RowType(sum(self._first.widths), self._dtype)
         projected = RowType(state.width, self._dtype) if self._output_norm else None
-        return Layout(inner, projected, state)
+        return Layout(self._inner_rows, projected, state)
 
     def forward(self, run: LayerPass, state: Tensor, into: Activations) -> Activations:
         """Compute the activations. Each is written to its place in `into`, if it has one."""
