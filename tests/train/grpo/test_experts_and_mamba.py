@@ -33,6 +33,7 @@ MODELS = {
             "num_experts_per_tok": 2,
         },
     ),
+    "Falcon-H1": ("falcon_h1", {**_MAMBA, "mamba_d_ssm": 64, "mamba_d_head": 8}),
 }
 
 
@@ -43,6 +44,7 @@ MODELS = {
         ("Mixtral", {}, None),
         ("Qwen MoE", {"router_aux_loss_coef": 0.1}, "balancing loss"),
         ("Granite with Mamba and experts", {}, "recurrent"),
+        ("Falcon-H1", {}, "recurrent"),
     ],
     ids=str,
 )

@@ -127,13 +127,13 @@ class _Differentiable(torch.autograd.Function):
         saved_input = None if ctx.layer_below else hidden
         output = recall.next_output(branches.layer) if recall else None
         ctx.is_recalled = output is not None
-        of_mixer = of_mlp = NOTHING
+        activations: list[Tensor | None] = []
         if output is None:
             of_mixer, of_mlp = branches.forward(run, hidden)
             output = of_mlp.output
-        if branches.is_checkpointed:
-            of_mixer = of_mlp = NOTHING
-        ctx.save_for_backward(saved_input, *of_mixer, of_mlp.inner, of_mlp.projected)
+            if not branches.is_checkpointed:
+                activations = [*of_mixer, of_mlp.inner, of_mlp.projected]
+        ctx.save_for_backward(saved_input, *activations)
         assert output is not None
         return output.to(hidden.dtype)
 
@@ -143,8 +143,8 @@ class _Differentiable(torch.autograd.Function):
         run: LayerPass = ctx.run
         recall = ctx.run.tree_pass.recall
         hidden, *saved = ctx.saved_tensors
-        of_mixer = Activations(*saved[:3])
-        of_mlp = Activations(*saved[3:])
+        of_mixer = Activations(*saved[: len(NOTHING)])
+        of_mlp = Activations(*saved[len(NOTHING) :])
         if ctx.layer_below:
             hidden = recall.output(ctx.layer_below)
         if ctx.is_recalled:
