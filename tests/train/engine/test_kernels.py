@@ -6,8 +6,11 @@ import pytest
 import torch
 
 from guessgym_train.engine.tree.buffers import NodeBuffers
-from guessgym_train.engine.tree.kernels import compiled, kernels_for, library, plain
-from guessgym_train.engine.tree.kernels.panels import LowRank, Panels, outer
+from guessgym_train.engine.tree.kernels import compiled, kernels_for, library, matmul, plain
+from guessgym_train.engine.tree.kernels.low_rank import LowRank
+from guessgym_train.engine.tree.kernels.panels import FloatPanels, PairedPanels
+from guessgym_train.engine.tree.kernels.spans import Spans, _attend_with_log_sums
+from guessgym_train.engine.tree.kernels.weights import Unpacked
 from guessgym_train.engine.tree.plan import AttentionPlan
 from guessgym_train.engine.tree.trie import PrefixTree
 
@@ -18,6 +21,8 @@ each_type = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], id
 @pytest.fixture(params=BUILDS)
 def build(request, monkeypatch):
     monkeypatch.setattr(library, "load", lambda: BUILDS[request.param])
+    monkeypatch.setattr(matmul, "_ON_AMD", True)  # so that our matmul takes any number of rows
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
     before = torch.get_num_threads()
     torch.manual_seed(0)
     torch.set_num_threads(3)
@@ -54,15 +59,18 @@ def test_without_a_build_pytorch_does_the_work_and_says_so(monkeypatch):
         assert kernels_for(torch.ones(1)) is plain
 
 
+def test_a_build_of_another_version_is_not_used(monkeypatch):
+    monkeypatch.setattr(library, "_INTERFACE", "interface_0")
+    assert not library.builds()
+
+
 @each_type
 @pytest.mark.parametrize("width", [6, 64, 70])
 def test_norm_gate_and_rotation(build, dtype, width):
     rows, gradient, onto = torch.randn(3, 37, width).to(dtype)
-    inner, weight, angles = (
-        30 * torch.randn(37, 2 * width),
-        torch.randn(width),
-        torch.randn(37, width),
-    )
+    inner = 30 * torch.randn(37, 2 * width)
+    weight = torch.randn(width)
+    angles = torch.randn(37, width)
     assert_same("norm", rows, weight, 1e-5, dtype)
     assert_same("norm_back", rows, weight, 1e-5, gradient, onto)
     assert_same("norm_back", rows, weight, 1e-5, gradient, None)
@@ -109,32 +117,123 @@ def test_attention_on_random_trees(build, dtype, heads, key_heads, width, window
         check("attend_back", *given, window, gradient)
 
 
+def below_a_long_prefix():
+    """Return a tree of 12 replies to prompts that share 300 tokens, and the replies' paths."""
+    rng, tree = random.Random(0), PrefixTree()
+    prompts = [[0] * 300 + rng.choices(range(999), k=9) for _ in range(3)]
+    return tree, [tree.add(p + rng.choices(range(999), k=7)) for p in prompts for _ in range(4)]
+
+
+@each_type
+@pytest.mark.parametrize("window", [None, 200])
+def test_attention_over_a_long_shared_prefix(build, dtype, window):
+    plan = AttentionPlan(below_a_long_prefix()[0], None, torch.device("cpu"))
+    queries, gradient = torch.randn(2, plan.total, 4 * 16).to(dtype)
+    given = queries, torch.randn(plan.total, 2, 2 * 16).to(dtype), plan, 0.25, window
+    check = assert_same
+    if dtype == torch.bfloat16 and library.load().has_pairs:
+        check = assert_rounds_like_pytorch
+    check("attend_back", *given, gradient)
+
+
+@each_type
+@pytest.mark.parametrize("window", [None, 5, 200])
+def test_decoding_in_spans_is_right_and_copies_no_keys(dtype, window):
+    tree, replies = below_a_long_prefix()
+    tree.take_pending()
+    paths = [tree.add([1], reply) for reply in replies]
+    torch.manual_seed(0)
+    queries = torch.randn(len(paths), 6, 16).to(dtype)
+    pairs = torch.randn(len(tree), 2, 2 * 16).to(dtype)
+    readers = []
+
+    class Reads(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            memories = [a.untyped_storage().data_ptr() for a in args if torch.is_tensor(a)]
+            if pairs.data_ptr() in memories and not operation.is_view:
+                readers.append(operation.overloadpacket.__name__)
+            return operation(*args, **kwargs or {})
+
+    with Reads():
+        ours = Spans(paths, len(tree), torch.device("cpu")).attend(queries, pairs, 0.25, window)
+    assert readers == ["_scaled_dot_product_flash_attention_for_cpu"]
+    for query, path, result in zip(queries.float(), paths, ours, strict=True):
+        seen = pairs[path[-(window or 0) :].tolist()].float().repeat_interleave(3, dim=1)
+        keys, values = seen.chunk(2, dim=2)
+        weights = (0.25 * (query * keys).sum(dim=2, keepdim=True)).softmax(dim=0)
+        rounding = 1e-5 if dtype == torch.float32 else 0.02
+        torch.testing.assert_close(result.float(), (weights * values).sum(0), atol=rounding, rtol=0)
+
+
+def test_a_gpu_decodes_in_spans_unless_the_queries_are_many():
+    tree, replies = below_a_long_prefix()
+    assert Spans.pay_off(replies, len(tree), torch.device("cuda"))
+    assert not Spans.pay_off(tree.pending, len(tree), torch.device("cuda"))
+    assert not Spans.pay_off(replies, len(tree), torch.device("mps"))
+
+
+def test_the_call_of_cudas_attention_has_the_right_shapes():
+    queries, keys = (torch.empty(3, 2, count, 16, device="meta") for count in (36, 130))
+    mask = torch.empty(3, 2, 36, 130, device="meta")
+    outputs, log_sums = _attend_with_log_sums(queries, keys, keys, mask, 0.25)
+    assert outputs.shape == (3, 2, 36, 16) and log_sums.shape == (3, 2, 36)
+
+
 @each_type
 @pytest.mark.parametrize("rows", [0, 1, 7, 32, 400])
 @pytest.mark.parametrize(("depth", "columns", "rank"), [(64, 96, 0), (50, 6, 3), (1536, 70, 48)])
 def test_matmul_with_a_low_rank_update(build, dtype, rows, depth, columns, rank):
     if dtype == torch.bfloat16 and not library.load().has_pairs:
         pytest.skip("this build leaves bf16 to oneDNN")
-    weights = torch.randn(depth, columns).bfloat16().float() / 32
+    matrix = torch.randn(depth, columns).bfloat16().float() / 32
     down, up = (torch.randn(*shape).to(dtype) / 32 for shape in [(depth, rank), (rank, columns)])
-    cases = [(panels := Panels(weights, dtype), weights, down, up)]
-    cases += [(panels.transposed, weights.T, up.T, down.T)] if panels.paired else []
-    for panels, weights, down, up in cases:
-        given, onto = torch.randn(rows, len(weights)).to(dtype), torch.randn(rows, up.shape[1])
-        ours, between = torch.empty_like(onto), torch.empty(rows, rank)
-        panels.times(given, LowRank.of(down, up) if rank else None, onto, ours, between)
-        torch.testing.assert_close(between, given.float() @ down.float(), atol=2e-5, rtol=0)
-        expected = onto + given.float() @ weights + between.to(dtype).float() @ up.float()
+    update = LowRank(down, up)
+    panels = FloatPanels(Unpacked([matrix.T])) if dtype == torch.float32 else PairedPanels(matrix.T)
+    cases = [(panels, matrix, update), (panels.transposed, matrix.T, update.transposed)]
+    for panels, matrix, update in cases:
+        given, onto = torch.randn(rows, len(matrix)).to(dtype), torch.randn(rows, panels.columns)
+        between = torch.empty(rows, rank)
+        ours = panels.times(given, update if rank else None, onto, between=between)
+        torch.testing.assert_close(between, given.float() @ update.down.float(), atol=2e-5, rtol=0)
+        expected = onto + given.float() @ matrix + between.to(dtype).float() @ update.up.float()
         torch.testing.assert_close(ours, expected, atol=2e-5, rtol=0)
+        if rank:
+            torch.testing.assert_close(update.narrowed(given), between.to(dtype))
 
 
-@pytest.mark.skipif("avx512_bf16" not in BUILDS, reason="only that build multiplies pairs")
+@each_type
 @pytest.mark.parametrize(("rows", "rank", "columns"), [(1, 1, 6), (64, 16, 128), (201, 44, 300)])
-def test_a_lora_weights_gradient(rows, rank, columns):
-    torch.manual_seed(0)
-    narrow, wide = torch.randn(rows, rank + columns).bfloat16().split([rank, columns], dim=1)
+def test_a_lora_weights_gradient(build, dtype, rows, rank, columns):
+    if dtype == torch.bfloat16 and not library.load().has_pairs:
+        pytest.skip("this build leaves bf16 to oneDNN")
+    narrow, wide = torch.randn(rows, rank + columns).to(dtype).split([rank, columns], dim=1)
     expected = narrow.float().T @ wide.float()
-    torch.testing.assert_close(outer(narrow, wide), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(matmul.outer(narrow, wide), expected, atol=1e-4, rtol=0)
+
+
+@each_type
+@pytest.mark.parametrize("width", [6, 64, 200])
+@pytest.mark.parametrize("has_factors", [False, True])
+def test_rounding_to_int8_and_back(build, dtype, width, has_factors):
+    rows, onto = torch.randn(2, 9, width).to(dtype)
+    rows[0] = 0
+    factors = 1 + torch.rand(1, width + -width % 64) if has_factors else None
+    integers, scales = compiled.quantize(rows, factors)
+    expected_integers, expected_scales = plain.quantize(rows, factors)
+    torch.testing.assert_close(scales, expected_scales)
+    assert (integers == expected_integers).float().mean() > 0.99  # but for rounding at an edge
+    inverse = 1 / factors if has_factors else None
+    for kernels in (compiled, plain):
+        restored = torch.empty(9, width)
+        kernels.dequantize(integers.int(), scales, inverse, onto, restored)
+        assert (restored - onto - rows).norm() < 0.015 * rows.float().norm()
+
+
+@pytest.mark.parametrize("fault", [torch.nan, torch.inf])
+def test_rounding_to_int8_hides_no_fault(build, fault):
+    rows = torch.randn(2, 200)
+    rows[1, 150] = fault
+    assert compiled.quantize(rows, None)[1].isfinite().flatten().tolist() == [True, False]
 
 
 @each_type
@@ -154,6 +253,5 @@ def test_drawing_and_odds(build, dtype, width):
 @pytest.mark.parametrize("fault", [torch.nan, torch.inf])
 def test_logits_that_are_no_numbers_draw_no_token(build, fault):
     logits = torch.randn(1, 600).index_fill(1, torch.tensor([300]), fault)
-    assert [k.draw(logits, 1.0, torch.ones(1, 1) / 2).item() for k in (compiled, plain)] == [
-        600
-    ] * 2
+    for kernels in (compiled, plain):
+        assert kernels.draw(logits, 1.0, torch.ones(1, 1) / 2).item() == 600

@@ -1,24 +1,25 @@
 """The output head: from last hidden states to logits, or straight to the scores of tokens."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers import PreTrainedConfig
 
 from guessgym_train.engine.base import Logits, Scoring
 from guessgym_train.engine.tree.kernels import kernels_for
-from guessgym_train.engine.tree.kernels.packing import matmul_dtype, packed
-from guessgym_train.engine.tree.kernels.panels import Panels
+from guessgym_train.engine.tree.kernels.packing import fastest_format, matmul_dtype
+from guessgym_train.engine.tree.kernels.weights import Weights
 
-_MOST_PACKED = 2**26  # numbers
-_LOGITS_AT_ONCE = {"cpu": 160}  # rows; on other devices 1,024
+_MOST_PACKED = 175_000_000  # numbers, which is enough for Gemma 3 270M
+_ROWS_AT_ONCE_ON_CPU = 160  # of logits
+_ROWS_AT_ONCE_ELSEWHERE = 1024
 
 
 class Summary(NamedTuple):
-    """All that an update needs of each position's distribution, at a width of the hidden state."""
+    """All that an update needs of each position's distribution, in far less room than logits."""
 
     top: Tensor  # the likeliest token
     logprob: Tensor  # of that token
@@ -27,89 +28,114 @@ class Summary(NamedTuple):
 
 
 class Head:
-    """It holds until the weights change."""
+    """A model's output layer, with its scale and cap. It holds until the weights change."""
 
-    def __init__(self, module: Any, config: Any) -> None:
-        self._module, self._packed = module, dict[torch.dtype, Any]()
+    def __init__(self, module: nn.Linear, config: PreTrainedConfig) -> None:
+        """Any other kind of module is only ever called."""
+        self._module = module
+        self._is_plain = type(module) is nn.Linear and module.bias is None
         self._scale = getattr(config, "logit_scale", 1) / getattr(config, "logits_scaling", 1)
-        self._cap = getattr(config, "final_logit_softcapping", None)
-        self._linear = type(module) is nn.Linear and module.bias is None
+        self._softcap = getattr(config, "final_logit_softcapping", None)
+        self._matrices: dict[torch.dtype, Weights] = {}
 
     def logits(self, hidden: Tensor, tokens: Sequence[int] = ()) -> Tensor:
-        """Of the whole vocabulary, or only of `tokens`."""
-        if self._linear and not torch.is_grad_enabled():
-            logits = self._times(hidden, tokens)
+        """Return the logits of the whole vocabulary, or only those of `tokens`."""
+        if not self._is_plain or torch.is_grad_enabled():
+            logits = self._module(hidden)
+            if tokens:
+                logits = logits[:, list(tokens)]
+        elif tokens:
+            logits = self._products_of(tokens, hidden)
         else:
-            logits = self._module(hidden)[:, list(tokens)] if tokens else self._module(hidden)
-        logits = logits if self._scale == 1 else logits * self._scale
-        return torch.tanh(logits / self._cap) * self._cap if self._cap else logits
+            logits = self._products(hidden)
+        if self._scale != 1:
+            logits = logits * self._scale
+        if self._softcap:
+            logits = torch.tanh(logits / self._softcap) * self._softcap
+        return logits
 
     def summarises(self, scoring: Scoring) -> bool:
-        """Whether a `Summary` gives these scores and their gradients. If so, no logits are kept."""
-        if not self._linear or self._cap or scoring.supports is not None:
+        """Return whether a `Summary` gives these scores and gradients, so no logits are kept."""
+        if not self._is_plain or self._softcap or scoring.supports is not None:
             return False
-        more = scoring.entropy_gradient or self._module.weight.requires_grad
-        return not (more and torch.is_grad_enabled())
+        if not torch.is_grad_enabled():
+            return True
+        return not scoring.entropy_gradient and not self._module.weight.requires_grad
 
     def scores(self, hidden: Tensor, rows: Tensor, targets: Tensor, temperature: float) -> Tensor:
-        """The log-probability of each target after its row of `hidden`, and the entropy there."""
-        temperature, weight = temperature / self._scale, self._module.weight
-        summary = self._summaries(hidden.detach(), temperature, hidden.requires_grad)
-        top, logprob, entropy, offset = (each[rows] for each in summary)
-        own, toward = hidden[rows].float(), weight[targets].float() - weight[top].float()
-        logprobs = logprob + (own * toward.detach()).sum(dim=1) / temperature
-        if hidden.requires_grad:  # this is 0, with the gradient that `logprob` lacks
-            logprobs = logprobs - ((own - own.detach()) * offset).sum(dim=1) / temperature
-        return torch.stack([logprobs, entropy])
-
-    def _summaries(self, hidden: Tensor, temperature: float, for_update: bool) -> Summary:
-        """Into room made first: results left between freed logits would fragment the heap."""
-        count, size = len(hidden), _LOGITS_AT_ONCE.get(hidden.device.type, 1024)
-        floats = partial(hidden.new_empty, count, dtype=torch.float32)
-        offset = floats(hidden.shape[1] if for_update else 1)
-        whole = Summary(hidden.new_empty(count, dtype=torch.int64), floats(), floats(), offset)
-        for rows in (slice(start, start + size) for start in range(0, count, size)):
-            part = self._summary(hidden[rows], temperature, for_update)
-            for room, values in zip(whole, part, strict=True):
-                room[rows] = values
-        return whole
+        """Return each target's log-probability after its row of `hidden`, and the entropy there."""
+        temperature = temperature / self._scale
+        summary = self._summarise(hidden.detach(), temperature, hidden.requires_grad)
+        states = hidden[rows].float()
+        weight = self._module.weight.detach()
+        from_top_to_target = weight[targets].float() - weight[summary.top[rows]].float()
+        logprobs = summary.logprob[rows] + (states * from_top_to_target).sum(dim=1) / temperature
+        if hidden.requires_grad:
+            # This is 0, and has the gradient of the top token's log-probability.
+            change = states - states.detach()
+            logprobs = logprobs - (change * summary.offset[rows]).sum(dim=1) / temperature
+        return torch.stack([logprobs, summary.entropy[rows]])
 
     @torch.no_grad()
-    def _summary(self, hidden: Tensor, temperature: float, for_update: bool) -> Summary:
-        odds, weight = self._times(hidden), self._module.weight
-        top, total, weighted = kernels_for(odds).odds(odds, temperature)
-        offset = total[:, None]
+    def _summarise(self, hidden: Tensor, temperature: float, for_update: bool) -> Summary:
+        """Go through the rows a few at a time. Only a summary `for_update` has offsets."""
+        count, width = hidden.shape
+        # Its room is made first, since results left between freed logits would fragment the heap.
+        summary = Summary(
+            top=hidden.new_empty(count, dtype=torch.int64),
+            logprob=hidden.new_empty(count, dtype=torch.float32),
+            entropy=hidden.new_empty(count, dtype=torch.float32),
+            offset=hidden.new_empty(count, width if for_update else 0, dtype=torch.float32),
+        )
+        at_once = _ROWS_AT_ONCE_ON_CPU if hidden.is_cpu else _ROWS_AT_ONCE_ELSEWHERE
+        for start in range(0, count, at_once):
+            rows = slice(start, start + at_once)
+            part = Summary(*(field[rows] for field in summary))
+            self._write_summary(hidden[rows], temperature, for_update, part)
+        return summary
+
+    def _write_summary(
+        self, hidden: Tensor, temperature: float, for_update: bool, summary: Summary
+    ) -> None:
+        odds = self._products(hidden)  # The kernel turns these logits into odds against the top.
+        top, total, weighted_total = kernels_for(odds).odds(odds, temperature)
+        summary.top.copy_(top)
+        summary.logprob.copy_(-total.log1p())
+        summary.entropy.copy_(total.log1p() - weighted_total / (1 + total))
         if for_update:
-            offset = (self._times_back(odds) - offset * weight[top]) / (1 + offset)
-        return Summary(top, -total.log1p(), total.log1p() - weighted / (1 + total), offset)
+            with torch.autocast(odds.device.type, enabled=False):
+                weighted_rows = self._matrix(odds.dtype).transposed.times(odds)
+            total = total[:, None]
+            summary.offset.copy_((weighted_rows - total * self._module.weight[top]) / (1 + total))
 
-    def _times(self, hidden: Tensor, tokens: Sequence[int] = ()) -> Tensor:
-        weight = self._module.weight
-        rows = hidden.to(dtype := matmul_dtype(weight))
-        if not tokens and dtype not in self._packed:
-            self._packed[dtype] = packed([weight], dtype, _MOST_PACKED)
-        with torch.autocast(rows.device.type, enabled=False):
-            if not tokens and (copy := self._packed[dtype]):
-                return torch.as_tensor(copy.times(rows))
-            return functional.linear(rows, (weight[list(tokens)] if tokens else weight).to(dtype))
+    def _products(self, hidden: Tensor) -> Tensor:
+        """Return the unscaled logits."""
+        dtype = matmul_dtype(self._module.weight)
+        with torch.autocast(hidden.device.type, enabled=False):
+            return self._matrix(dtype).times(hidden.to(dtype))
 
-    def _times_back(self, odds: Tensor) -> Tensor:
-        if isinstance(copy := self._packed[odds.dtype], Panels) and copy.paired:
-            return copy.transposed.times(odds)
-        with torch.autocast(odds.device.type, enabled=False):
-            product: Tensor = odds @ self._module.weight.to(odds.dtype)
-        return product
+    def _products_of(self, tokens: Sequence[int], hidden: Tensor) -> Tensor:
+        """Return the unscaled logits of a few tokens."""
+        dtype = matmul_dtype(self._module.weight)
+        with torch.autocast(hidden.device.type, enabled=False):
+            return functional.linear(hidden.to(dtype), self._module.weight[list(tokens)].to(dtype))
+
+    def _matrix(self, dtype: torch.dtype) -> Weights:
+        if dtype not in self._matrices:
+            self._matrices[dtype] = fastest_format([self._module.weight], dtype, _MOST_PACKED)
+        return self._matrices[dtype]
 
 
 class Positions(NamedTuple):
-    """As `Logits`, before the head."""
+    """The predictions of a pass, as `Logits` are, but before the head."""
 
     head: Head
     hidden: Tensor
-    rows: Tensor
+    rows: Tensor  # for each reply token, the row of `hidden` that predicts it
     balancing_loss: None = None
 
     def scores(self, targets: Tensor, scoring: Scoring) -> Tensor:
+        """Return 2 × targets: the log-probabilities, and the entropy."""
         if self.head.summarises(scoring):
             return self.head.scores(self.hidden, self.rows, targets, scoring.temperature)
         return Logits(self.head.logits(self.hidden), self.rows).scores(targets, scoring)

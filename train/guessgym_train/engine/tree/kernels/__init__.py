@@ -1,13 +1,15 @@
-"""The arithmetic of a pass. `plain` defines it in PyTorch, and `compiled` is the same in C."""
+"""The arithmetic of a pass. `plain` defines it in PyTorch, and `compiled` is the same in C.
+
+Matmuls with a layer's weights are apart: `packing` chooses among the formats of `weights`.
+"""
 
 from types import ModuleType
 
-import torch
 from torch import Tensor
 
 from guessgym_train.engine.tree.kernels import compiled, library, plain
 
 
 def kernels_for(tensor: Tensor) -> ModuleType:
-    fits = tensor.is_cpu and tensor.dtype in (torch.float32, torch.bfloat16)
-    return compiled if fits and library.load() else plain
+    """Return the fastest kernels for a tensor's device and type."""
+    return compiled if library.accepts(tensor) else plain

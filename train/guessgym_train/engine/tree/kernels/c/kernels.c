@@ -1,9 +1,14 @@
-/* All kernels as one library, which library.py loads. ../plain.py says what they compute. */
+/* All kernels as one library, which ../library.py loads. ../plain.py says what they compute. */
 #include "attention.c"
-#include "decoding.c" /* on the types of attention.c */
+#include "decoding.c"
 #include "head.c"
+#include "int8.c"
 #include "matmul.c"
 #include "outer.c"
+#include "ranks.c"
 #include "rows.c"
 
-const integer vector_lanes = LANES, has_pairs = HAS_PAIRS, interface_version = 3;
+/* library.py looks for this name. Raise its number in both when a kernel's arguments change. */
+const integer interface_4 = 1;
+const integer vector_lanes = LANES;
+const integer has_pairs = HAS_PAIRS;

@@ -1,111 +1,182 @@
 /* Rows times weights that are held in bf16, with a low-rank update in the same pass.
 
-   Decoding waits for its weights, and so float32 rows gain from half the bytes. With bf16 rows, all
-   operands are `paired`: their depth is counted in words. All sums are float32. */
-#include "vectors.h"
+   Decoding waits for its weights, so float32 rows too gain from half the bytes. With bf16 rows, all
+   operands are `paired`, and their depth is counted in words. All sums are float32.
 
-#define TILE (REGISTERS * 3 / 8) /* rows whose sums fit in the registers */
+   The weights lie in "panels" of a few columns each. The rows are copied into "tiles" of a few rows
+   each, and the sums of one tile times one panel stay in the registers. */
+#include "calling.h"
+
+#define TILE (REGISTERS * 3 / 8) /* rows */
 #define PANEL (2 * LANES)        /* columns */
 #define LINE 16                  /* words of a row that lie together in a tile */
 
-/* For float32 rows: panels of depth × LANES words, each with one column in each half. */
+/* Make panels for float32 rows: depth × LANES words, each with one column in each half. */
 KERNEL(pack, Matrix weights; Matrix panels;) {
-    const pack_args p = *a;
-    EACH_ROW(k, p.weights.rows, 16) for (integer c = 0; c < p.weights.columns; c += PANEL) {
-        uvec low = (uvec)load(p.weights, k, c, p.weights.columns - c);
-        uvec high = (uvec)load(p.weights, k, c + LANES, p.weights.columns - c - LANES);
-        ((uvec *)row_of(p.panels, c / PANEL))[k] = low >> 16 | (high & 0xffff0000);
-    }
-}
-
-typedef struct {
-    Matrix rows, panels, down, up, onto, result, between; /* the last is rows · down */
-} Product;
-
-/* Copies rows into lines × TILE × LINE, and appends their product with `down` in the same form. */
-INLINE void stage(const Product *p, int paired, float *tile, integer first, integer count, Matrix between) {
-    const Matrix rows = words_of(p->rows);
-    const integer lines = parts_of(rows.columns, LINE);
-    for (integer row = 0; row < TILE; row++)
-        for (integer k = 0; k < lines * LINE; k += LANES)
-            *(vec *)(tile + (k / LINE * TILE + row) * LINE + k % LINE) =
-                load(rows, first + row, k, row < count ? rows.columns - k : 0);
-    for (integer rank = 0; rank < p->up.rows << paired; rank += PANEL) {
-        vec sums[TILE][2];
-        clear(sums, TILE);
-        for (integer line = 0; line < lines; line++)
-            add_products(sums, paired, TILE, LINE, tile + line * TILE * LINE, LINE, 1,
-                         (float *)row_of(p->down, line * LINE) + rank, p->down.columns);
-        UNROLLED for (int row = 0; row < TILE; row++) UNROLLED for (int v = 0; v < 2; v++) {
-            const integer k = rank + v * LANES, numbers = LINE << paired;
-            const Matrix line = {(char *)(tile + (lines + k / numbers) * TILE * LINE), .stride = 4 * LINE, paired};
-            store(line, row, k % numbers, LANES, sums[row][v]);
-            if (between.data && row < count) store(between, first + row, k, between.columns - k, sums[row][v]);
+    const pack_args a = *args;
+    EACH_ROW(k, a.weights.rows, 16) {
+        for (integer c = 0; c < a.weights.columns; c += PANEL) {
+            const uvec low = (uvec)load(a.weights, k, c, a.weights.columns - c);
+            const uvec high = (uvec)load(a.weights, k, c + LANES, a.weights.columns - c - LANES);
+            ((uvec *)row_of(a.panels, c / PANEL))[k] = low >> 16 | (high & 0xffff0000);
         }
     }
 }
 
-/* Meanwhile it fetches its part of the next panel, `ahead`, by `pace` bytes a step. */
-INLINE void multiply_tile(const Product *p, int paired, int rows, const float *tile, integer panel,
-                          integer first, integer count, const char *ahead, integer pace) {
-    const uvec *weights = row_of(p->panels, panel);
-    vec sums[TILE][2], spilled[TILE][2];
-    clear(sums, rows);
-    for (integer line = parts_of(p->rows.columns >> paired, LINE); line--; tile += TILE * LINE)
-        _Pragma("GCC unroll 4") for (int k = 0; k < LINE; k++, weights += 1 + paired, ahead += pace) {
-            __builtin_prefetch(ahead, 0, 2);
-            if (paired) __builtin_prefetch(ahead + pace / 2, 0, 2);
+/* result = onto + rows · weights + rows · down · up. All but `rows` may be absent. */
+typedef struct {
+    Matrix rows, panels;
+    Matrix down, up; /* padded to whole lines and panels */
+    Matrix onto, result;
+    Matrix between; /* gets rows · down */
+} Product;
+
+INLINE integer lines_of(const Product *p) { return parts_of(words_of(p->rows).columns, LINE); }
+
+/* Copy `count` rows, from `first` on, into a tile of lines × TILE × LINE. */
+INLINE void stage_tile(const Product *p, float *tile, integer first, integer count) {
+    const Matrix rows = words_of(p->rows);
+    const integer depth = lines_of(p) * LINE;
+    for (integer row = 0; row < TILE; row++) {
+        for (integer k = 0; k < depth; k += LANES) {
+            const integer left = row < count ? rows.columns - k : 0;
+            float *line = tile + (k / LINE * TILE + row) * LINE;
+            *(vec *)(line + k % LINE) = load(rows, first + row, k, left);
+        }
+    }
+}
+
+/* Append to a tile its product with `down`, as further lines. `between` gets it too. */
+INLINE void append_narrow(const Product *p, int paired, float *tile, integer first, integer count,
+                          Matrix between) {
+    const integer lines = lines_of(p);
+    const integer ranks_a_line = LINE << paired;
+    for (integer rank = 0; rank < p->up.rows << paired; rank += PANEL) {
+        vec sums[TILE][2];
+        clear(sums, TILE);
+        for (integer line = 0; line < lines; line++) {
+            const float *down = (float *)row_of(p->down, line * LINE) + rank;
+            add_products(sums, paired, TILE, LINE, tile + line * TILE * LINE, LINE, 1, down,
+                         p->down.columns);
+        }
+        UNROLLED for (int row = 0; row < TILE; row++) {
+            UNROLLED for (int v = 0; v < 2; v++) {
+                const integer k = rank + v * LANES;
+                float *appended = tile + (lines + k / ranks_a_line) * TILE * LINE;
+                const Matrix line = {.data = (char *)appended, .stride = 4 * LINE, .bf16 = paired};
+                store(line, row, k % ranks_a_line, LANES, sums[row][v]);
+                if (between.data && row < count) {
+                    store(between, first + row, k, between.columns - k, sums[row][v]);
+                }
+            }
+        }
+    }
+}
+
+/* While a tile works on one panel, it fetches its share of the next, by `pace` bytes a step. */
+typedef struct {
+    const char *next;
+    integer pace;
+} Prefetch;
+
+/* Add to `sums` the first `rows` of a tile times a panel. */
+INLINE void add_panel(vec sums[][2], int paired, int rows, const float *tile, integer lines,
+                      const uvec *weights, Prefetch ahead) {
+    for (integer line = 0; line < lines; line++) {
+        _Pragma("GCC unroll 4") for (int k = 0; k < LINE; k++) {
+            __builtin_prefetch(ahead.next, 0, 2);
+            if (paired) __builtin_prefetch(ahead.next + ahead.pace / 2, 0, 2);
             const vec low = paired ? (vec)weights[0] : (vec)(*weights << 16);
             const vec high = paired ? (vec)weights[1] : (vec)(*weights & 0xffff0000);
             UNROLLED for (int row = 0; row < rows; row++) {
                 sums[row][0] = add_product(sums[row][0], paired, tile[row * LINE + k], low);
                 sums[row][1] = add_product(sums[row][1], paired, tile[row * LINE + k], high);
             }
+            weights += paired ? 2 : 1;
+            ahead.next += ahead.pace;
         }
-    for (integer rank = 0; rank < p->up.rows; rank += LINE, tile += TILE * LINE)
-        add_products(sums, paired, rows, least(LINE, p->up.rows - rank), tile, LINE, 1,
-                     (float *)row_of(p->up, rank) + panel * PANEL, p->up.columns);
-    UNROLLED for (int row = 0; row < rows; row++)
-        spilled[row][0] = sums[row][0], spilled[row][1] = sums[row][1];
+        tile += TILE * LINE;
+    }
+}
+
+/* Write one panel's columns of `count` rows of the result. The constant `rows` is no less. */
+INLINE void multiply_tile(const Product *p, int paired, int rows, const float *tile, integer panel,
+                          integer first, integer count, Prefetch ahead) {
+    const integer lines = lines_of(p);
+    vec sums[TILE][2];
+    clear(sums, rows);
+    if (p->panels.data) add_panel(sums, paired, rows, tile, lines, row_of(p->panels, panel), ahead);
+    for (integer rank = 0; rank < p->up.rows; rank += LINE) {
+        const float *narrow = tile + (lines * LINE + rank) * TILE;
+        const float *up = (float *)row_of(p->up, rank) + panel * PANEL;
+        add_products(sums, paired, rows, least(LINE, p->up.rows - rank), narrow, LINE, 1, up,
+                     p->up.columns);
+    }
+
+    vec spilled[TILE][2]; /* an index that varies would keep `sums` out of the registers */
+    UNROLLED for (int row = 0; row < rows; row++) {
+        spilled[row][0] = sums[row][0];
+        spilled[row][1] = sums[row][1];
+    }
     const Matrix onto = p->onto, result = p->result;
-    for (integer row = 0; row < count; row++) for (int v = 0; v < 2; v++) {
-        integer c = panel * PANEL + v * LANES, left = result.columns - c;
-        if (onto.data) spilled[row][v] += load(onto, first + row, c, left);
-        store(result, first + row, c, left, spilled[row][v]);
+    for (integer row = 0; row < count; row++) {
+        for (int v = 0; v < 2; v++) {
+            const integer c = panel * PANEL + v * LANES;
+            const integer left = result.columns - c;
+            if (onto.data) spilled[row][v] += load(onto, first + row, c, left);
+            store(result, first + row, c, left, spilled[row][v]);
+        }
     }
 }
 
-/* `rows` from `first` on, times the panels from `panel` to `end`. */
-INLINE void multiply_chunk(const Product *p, int paired, float *tiles, integer first, integer rows,
-                           integer panel, integer end) {
-    const integer tile_size = TILE * (padded(p->rows.columns >> paired, LINE) + p->down.columns);
-    const integer count = parts_of(rows, TILE), pace = parts_of(sizeof(uvec) << paired, count);
-    const integer bytes = PANEL * (p->result.bf16 ? 2 : 4);
-    for (integer n = 0; n < count; n++)
-        stage(p, paired, tiles + n * tile_size, first + n * TILE, rows - n * TILE, panel ? (Matrix){0} : p->between);
-    for (; panel < end; panel++) for (integer n = 0; n < count; n++) {
-        const integer at = first + n * TILE, own = least(TILE, rows - n * TILE);
-        const char *ahead = (char *)row_of(p->panels, panel + 1) + p->panels.stride * n / count;
-        const float *tile = tiles + n * tile_size;
-        for (integer row = at; row < at + own; row++) /* else the stores would wait */
-            for (int c = 0; c < bytes; c += 64)
-                __builtin_prefetch((char *)row_of(p->result, row) + panel * bytes + c, 1, 2);
-        if (own > TILE * 2 / 3) multiply_tile(p, paired, TILE, tile, panel, at, own, ahead, pace);
-        else if (own > TILE / 3) multiply_tile(p, paired, TILE * 2 / 3, tile, panel, at, own, ahead, pace);
-        else multiply_tile(p, paired, TILE / 3, tile, panel, at, own, ahead, pace);
+/* Multiply `rows` rows, from `first_row` on, with the panels from `first_panel` to `end_panel`. */
+INLINE void multiply_chunk(const Product *p, int paired, float *tiles, integer first_row,
+                           integer rows, integer first_panel, integer end_panel) {
+    const integer tile_size = TILE * (lines_of(p) * LINE + p->down.columns);
+    const integer tile_count = parts_of(rows, TILE);
+    const integer pace = parts_of(sizeof(uvec) << paired, tile_count);
+    const Matrix between = first_panel == 0 ? p->between : (Matrix){0}; /* one task writes it */
+    for (integer n = 0; n < tile_count; n++) {
+        float *tile = tiles + n * tile_size;
+        stage_tile(p, tile, first_row + n * TILE, rows - n * TILE);
+        append_narrow(p, paired, tile, first_row + n * TILE, rows - n * TILE, between);
+    }
+    for (integer panel = first_panel; panel < end_panel; panel++) {
+        const char *next_panel = row_of(p->panels, panel + 1);
+        for (integer n = 0; n < tile_count; n++) {
+            const float *tile = tiles + n * tile_size;
+            const integer first = first_row + n * TILE;
+            const integer count = least(TILE, rows - n * TILE);
+            const Prefetch ahead = {next_panel + p->panels.stride * n / tile_count, pace};
+            for (integer row = first; row < first + count; row++) { /* else the stores would wait */
+                prefetch(p->result, row, panel * PANEL, PANEL);
+            }
+            if (count > TILE * 2 / 3) {
+                multiply_tile(p, paired, TILE, tile, panel, first, count, ahead);
+            } else if (count > TILE / 3) {
+                multiply_tile(p, paired, TILE * 2 / 3, tile, panel, first, count, ahead);
+            } else {
+                multiply_tile(p, paired, TILE / 3, tile, panel, first, count, ahead);
+            }
+        }
     }
 }
 
-/* result = onto + rows · weights + rows · down · up, where down and up are padded.
-   A task is `chunk` rows, which stay in the cache, times one of `parts` of the panels. */
+/* A task is `chunk` rows, which stay in the cache, times one of `parts` of the panels. */
 KERNEL(multiply, Product product; integer chunk; integer parts; Matrix scratch;) {
-    const Product *p = &a->product;
-    const integer panels = p->panels.rows, chunk = a->chunk, parts = a->parts;
-    float *tiles = row_of(a->scratch, thread);
-    for (integer task; (task = NEXT_TASK(a)) < parts_of(p->rows.rows, chunk) * parts;) {
-        const integer first = task / parts * chunk, rows = least(chunk, p->rows.rows - first);
-        const integer start = panels * (task % parts) / parts, end = panels * (task % parts + 1) / parts;
-        if (HAS_PAIRS && p->rows.bf16) multiply_chunk(p, 1, tiles, first, rows, start, end);
-        else multiply_chunk(p, 0, tiles, first, rows, start, end);
+    const Product *p = &args->product;
+    const integer panels = parts_of(p->result.columns, PANEL);
+    const integer chunk = args->chunk, parts = args->parts;
+    float *tiles = row_of(args->scratch, thread);
+    EACH_TASK(task, parts_of(p->rows.rows, chunk) * parts) {
+        const integer first_row = task / parts * chunk;
+        const integer rows = least(chunk, p->rows.rows - first_row);
+        const integer first_panel = panels * (task % parts) / parts;
+        const integer end_panel = panels * (task % parts + 1) / parts;
+        if (HAS_PAIRS && p->rows.bf16) {
+            multiply_chunk(p, 1, tiles, first_row, rows, first_panel, end_panel);
+        } else {
+            multiply_chunk(p, 0, tiles, first_row, rows, first_panel, end_panel);
+        }
     }
 }

@@ -1,9 +1,16 @@
-/* Vectors as wide as the compiler's flags allow, and how a kernel is called. */
+/* Arithmetic on vectors that are as wide as the compiler's flags allow.
+
+   Some processors have one instruction that multiplies the two bf16 numbers of a 32-bit "word" with
+   those of another, and adds both products to a float32 sum. Operands in that form are `paired`. */
 #pragma once
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
 
+/* EVERY_OTHER lists the even (0) or the odd (1) lanes of two vectors. */
 #define FOUR_FROM(n) n, n + 2, n + 4, n + 6
 #if defined(__AVX512F__)
 #define LANES 16
@@ -13,8 +20,9 @@
 #define EVERY_OTHER(n) FOUR_FROM(n), FOUR_FROM(n + 8)
 #else
 #define LANES 4
-#define EVERY_OTHER(n) FOUR_FROM(n) /* lane of two vectors */
+#define EVERY_OTHER(n) FOUR_FROM(n)
 #endif
+
 #if defined(__AVX512F__) || defined(__aarch64__)
 #define REGISTERS 32
 #else
@@ -22,106 +30,117 @@
 #endif
 
 #ifdef __AVX512BF16__
-#include <immintrin.h>
-#define HAS_PAIRS 1 /* one instruction multiplies the two bf16 numbers of each word, and adds both */
+#define HAS_PAIRS 1
 #else
 #define HAS_PAIRS 0
 #endif
 
+#define CACHE_LINE 64 /* bytes */
+#define ALIGNED __attribute__((aligned(CACHE_LINE)))
+
+/* Functions are inlined so that flags such as `paired` become constants, and cost no branch. */
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
-#define VECTOR_OF(type) type __attribute__((vector_size(LANES * sizeof(type)), aligned(2), may_alias))
+#define VECTOR_OF(type) \
+    type __attribute__((vector_size(LANES * sizeof(type)), aligned(1), may_alias))
 
 typedef int64_t integer;
 typedef VECTOR_OF(float) vec;
 typedef VECTOR_OF(int32_t) ivec;
 typedef VECTOR_OF(uint32_t) uvec;
 typedef VECTOR_OF(uint16_t) bf16vec;
+typedef VECTOR_OF(int8_t) int8vec;
 
-/* An absent matrix has no data. `stride` is in bytes, from one row to the next. */
-typedef struct {
-    char *data;
-    integer rows, columns, stride, bf16;
-} Matrix;
-
-/* Each of torch's threads calls a kernel once. All arguments take 8 bytes, and the first counts
-   the tasks that were taken, so a slow core takes fewer. */
-#define KERNEL(name, fields) \
-    typedef struct { integer taken, threads; fields } name##_args; \
-    void name(integer thread, integer unused, name##_args *a)
-#define NEXT_TASK(a) __atomic_fetch_add(&(a)->taken, 1, __ATOMIC_RELAXED)
-#define EACH_ROW(row, count, at_once) \
-    for (integer first_; (first_ = NEXT_TASK(a) * (at_once)) < (count);) \
-        for (integer row = first_; row < least(first_ + (at_once), count); row++)
+/* Adding this to a small float rounds it to an integer, which is then in the lowest bits. */
+#define ROUNDER 0x1.8p23f
 
 INLINE integer least(integer a, integer b) { return a < b ? a : b; }
+INLINE integer greatest(integer a, integer b) { return a > b ? a : b; }
 INLINE integer parts_of(integer count, integer size) { return (count + size - 1) / size; }
 INLINE integer padded(integer count, integer size) { return parts_of(count, size) * size; }
-INLINE void *row_of(Matrix m, integer row) { return m.data + row * m.stride; }
 
 INLINE vec splat(float x) { return x - (vec){0}; }
 INLINE vec where(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
-INLINE vec larger(vec a, vec b) { return where(a > b, a, b); }
+
+/* Return the larger number in each lane, or that of `b` if either is NaN. */
+INLINE vec larger(vec a, vec b) {
+#ifdef __AVX512F__
+    return _mm512_max_ps(a, b);
+#else
+    return where(a > b, a, b);
+#endif
+}
 
 INLINE float sum_of(vec v) {
-    UNROLLED for (int half = LANES / 2; half; half /= 2)
+    UNROLLED for (int half = LANES / 2; half; half /= 2) {
         UNROLLED for (int lane = 0; lane < half; lane++) v[lane] += v[lane + half];
+    }
     return v[0];
 }
 
-/* The sums of neighbouring lanes, those of `a` first. */
-INLINE vec pair_sums(vec a, vec b) {
+INLINE float largest_of(vec v) {
+    float largest = v[0];
+    for (int lane = 1; lane < LANES; lane++) {
+        if (v[lane] > largest) largest = v[lane];
+    }
+    return largest;
+}
+
 #ifdef __clang__
-    return __builtin_shufflevector(a, b, EVERY_OTHER(0)) + __builtin_shufflevector(a, b, EVERY_OTHER(1));
+#define SHUFFLE(a, b, lanes) __builtin_shufflevector(a, b, lanes)
 #else
-    return __builtin_shuffle(a, b, (ivec){EVERY_OTHER(0)}) + __builtin_shuffle(a, b, (ivec){EVERY_OTHER(1)});
+#define SHUFFLE(a, b, lanes) __builtin_shuffle(a, b, (ivec){lanes})
 #endif
-}
+INLINE vec even_lanes(vec a, vec b) { return SHUFFLE(a, b, EVERY_OTHER(0)); }
+INLINE vec odd_lanes(vec a, vec b) { return SHUFFLE(a, b, EVERY_OTHER(1)); }
 
-/* The next `count` numbers of a row, at most a vector. The other lanes are 0. */
-INLINE vec load(Matrix m, integer row, integer column, integer count) {
-    const char *at = m.data + row * m.stride + column * (m.bf16 ? 2 : 4);
-    float part[LANES];
-    if (__builtin_expect(count < LANES, 0)) {
-        memset(part, 0, sizeof part);
-        if (count > 0) memcpy(part, at, count * (m.bf16 ? 2 : 4));
-        at = (const char *)part;
+/* Transpose a square of LANES vectors in place. */
+INLINE void transpose(vec *square) {
+    UNROLLED for (int round = 1; round < LANES; round *= 2) {
+        vec next[LANES];
+        UNROLLED for (int n = 0; n < LANES / 2; n++) {
+            next[n] = even_lanes(square[2 * n], square[2 * n + 1]);
+            next[n + LANES / 2] = odd_lanes(square[2 * n], square[2 * n + 1]);
+        }
+        UNROLLED for (int n = 0; n < LANES; n++) square[n] = next[n];
     }
-    if (m.bf16) return (vec)(__builtin_convertvector(*(bf16vec *)at, uvec) << 16);
-    return *(vec *)at;
 }
 
-INLINE void store(Matrix m, integer row, integer column, integer count, vec v) {
-    float part[LANES];
-    char *at = m.data + row * m.stride + column * (m.bf16 ? 2 : 4);
-    char *to = __builtin_expect(count < LANES, 0) ? (char *)part : at;
-    if (m.bf16) { /* to the nearest, and a tie to the even one */
-#if HAS_PAIRS
-        *(bf16vec *)to = (bf16vec)_mm512_cvtneps_pbh(v);
-#else
-        uvec bits = (uvec)v;
-        *(bf16vec *)to = __builtin_convertvector((bits + 0x7fff + (bits >> 16 & 1)) >> 16, bf16vec);
-#endif
-    } else {
-        *(vec *)to = v;
-    }
-    if (count < LANES && count > 0) memcpy(at, part, count * (m.bf16 ? 2 : 4));
-}
-
-/* For x up to 87. It is 0 below -60, since denormal numbers would be slow in what follows. */
+/* Return e to the power x, for x up to 87. Below -60 it is 0, since denormal numbers are slow. */
 INLINE vec exponential(vec x) {
-    const float rounder = 0x1.8p23f;
-    vec rounded = x * 1.44269504f + rounder, power = rounded - rounder;
-    vec r = x - power * 0.693359375f + power * 2.12194440e-4f;
-    vec series = ((r * (1 / 720.f) + 1 / 120.f) * r + 1 / 24.f) * r + 1 / 6.f;
-    series = ((series * r + 0.5f) * r + 1) * r + 1;
-    return where(x < -60, splat(0), series * (vec)(((uvec)rounded + 127) << 23));
+    const vec rounded = x * 1.44269504f + ROUNDER; /* x / ln 2 */
+    const vec power = rounded - ROUNDER;
+    const vec rest = x - power * 0.693359375f + power * 2.12194440e-4f; /* ln 2, in two parts */
+    vec series = ((rest * (1 / 720.f) + 1 / 120.f) * rest + 1 / 24.f) * rest + 1 / 6.f;
+    series = ((series * rest + 0.5f) * rest + 1) * rest + 1;
+    const vec two_to_the_power = (vec)(((uvec)rounded + 127) << 23);
+    return where(x < -60, splat(0), series * two_to_the_power);
 }
 
-/* A bf16 matrix as one of words, which only `add_products` takes apart. */
-INLINE Matrix words_of(Matrix m) { return (Matrix){m.data, m.rows, m.columns >> m.bf16, m.stride, 0}; }
+/* Return each number's bits in the low half of a lane. GCC's own conversion is much slower. */
+INLINE uvec widened(bf16vec v) {
+#if defined(__AVX512F__)
+    return (uvec)_mm512_cvtepu16_epi32((__m256i)v);
+#elif defined(__AVX2__)
+    return (uvec)_mm256_cvtepu16_epi32((__m128i)v);
+#else
+    return __builtin_convertvector(v, uvec);
+#endif
+}
 
-/* Two vectors, rounded to bf16, as one of words. */
+INLINE vec from_bf16(bf16vec v) { return (vec)(widened(v) << 16); }
+
+/* Round to the nearest bf16 number, and a tie to the even one. */
+INLINE bf16vec to_bf16(vec v) {
+#if HAS_PAIRS
+    return (bf16vec)_mm512_cvtneps_pbh(v);
+#else
+    const uvec bits = (uvec)v;
+    return __builtin_convertvector((bits + 0x7fff + (bits >> 16 & 1)) >> 16, bf16vec);
+#endif
+}
+
+/* Round two vectors to bf16, and make a word of the two numbers in each lane. */
 INLINE vec pair(vec low, vec high) {
     return (vec)(((uvec)low + 0x8000) >> 16 | (((uvec)high + 0x8000) & 0xffff0000));
 }
@@ -133,14 +152,21 @@ INLINE vec add_product(vec sum, int paired, float left, vec right) {
     return sum + left * right;
 }
 
-/* sums[row] += Σ left[row, k] · right[k, :]. With constant counts, the sums stay in registers.
-   If they are `paired`, each float of both is a word of two bf16 numbers, neighbours along k. */
+/* The core of every matmul: sums[row] += Σ left[row, k] · right[k, :], where a row of `right` is
+   two vectors. With a constant count of rows, the sums stay in registers. If the operands are
+   paired, a word holds two neighbours along k. Strides count floats. */
 INLINE void add_products(vec sums[][2], int paired, int rows, integer depth, const float *left,
-                         integer left_row, integer left_k, const float *right, integer right_k) {
-    _Pragma("GCC unroll 2") for (integer k = 0; k < depth; k++, left += left_k, right += right_k)
-        UNROLLED for (int row = 0; row < rows; row++)
-            UNROLLED for (int v = 0; v < 2; v++)
-                sums[row][v] = add_product(sums[row][v], paired, left[row * left_row], ((const vec *)right)[v]);
+                         integer left_row_stride, integer left_k_stride, const float *right,
+                         integer right_k_stride) {
+    _Pragma("GCC unroll 2") for (integer k = 0; k < depth; k++) {
+        UNROLLED for (int row = 0; row < rows; row++) {
+            const float factor = left[row * left_row_stride];
+            sums[row][0] = add_product(sums[row][0], paired, factor, ((const vec *)right)[0]);
+            sums[row][1] = add_product(sums[row][1], paired, factor, ((const vec *)right)[1]);
+        }
+        left += left_k_stride;
+        right += right_k_stride;
+    }
 }
 
 INLINE void clear(vec sums[][2], int rows) {
