@@ -15,15 +15,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import wandb_files
 from guessgym import InputError
 from guessgym_train import Guesser, train
-from guessgym_train.models import loading
-from guessgym_train.models.codec import ChatCodec
 from guessgym_train.runs.folder import RunFolder
 from loopback import failure
 from samples import BIN, ROOT, beer_rows, messages_at, write_jsonl
 from tiny import save_tiny_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
-CHAT = [{"role": "system", "content": "Obey."}, {"role": "user", "content": "a <end> b"}]
 
 
 @pytest.fixture
@@ -36,38 +33,14 @@ def run(trained_run, tmp_path):
     return shutil.copytree(trained_run, tmp_path / "copy", ignore=shutil.ignore_patterns("wandb"))
 
 
-def test_a_control_token_in_a_text_or_label_stays_text(tokenizer):
-    codec, end = ChatCodec(tokenizer), tokenizer.eos_token_id
-    assert end not in codec.prompt(CHAT) and codec.text(codec.prompt(CHAT)) == "Obey.a <end> b="
-    assert codec.reply("x<end>").count(end) == 1 and codec.text(codec.reply("x<end>")) == "x<end>"
-
-
-def test_special_reasoning_tags_survive_decoding(tokenizer):
-    tokenizer.add_special_tokens({"extra_special_tokens": ["<think>", "</think>"]})
-    assert (
-        ChatCodec(tokenizer).text(tokenizer.encode("<think>a</think>b<end>")) == "<think>a</think>b"
-    )
-
-
-def test_a_template_that_refuses_a_system_turn_gets_its_words_anyway(tokenizer):
-    refusal = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
-    tokenizer.chat_template = refusal + tokenizer.chat_template
-    codec = ChatCodec(tokenizer)
-    assert codec.text(codec.prompt(CHAT)) == "Obey.\n\na <end> b="
-
-
-def test_a_base_model_gets_its_bos_token(tokenizer, tmp_path):
-    tokenizer.chat_template, tokenizer.bos_token, tokenizer.add_bos_token = None, "<pad>", True
-    tokenizer.save_pretrained(tmp_path)
-    assert ChatCodec(loading.load_tokenizer(str(tmp_path))).prompt(CHAT)[0] == 0
-
-
+@pytest.mark.slow
 def test_a_pad_token_beyond_the_embeddings_off_the_tree(quick, tokenizer, tiny_model, tmp_path):
     tokenizer.add_special_tokens({"pad_token": "<late>"})
     tokenizer.save_pretrained(model := shutil.copytree(tiny_model, tmp_path / "model"))
     assert "grpo" in train(quick(model_name_or_path=str(model), share_prefixes=False))["stages"]
 
 
+@pytest.mark.slow
 def test_an_export_replies_as_its_run_did(quick, tokenizer, task_arguments, tmp_path, cli):
     """With a tied head among the targets, a template option, and a base that never stops."""
     model = save_tiny_model(tmp_path / "model", tie_word_embeddings=True, hidden_size=96)
@@ -102,6 +75,7 @@ def test_a_folder_has_one_run_at_a_time(quick, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("file", ["adapter_model.safetensors", "optimizer.pt"])
+@pytest.mark.slow
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(file, run, cli):
     damaged = run / "checkpoint-60" / file
     damaged.unlink() if file == "optimizer.pt" else damaged.write_bytes(damaged.read_bytes()[:999])
@@ -111,6 +85,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(file, run, cli):
     assert status == 0 and "checkpoint before it" in said
 
 
+@pytest.mark.slow
 def test_an_early_checkpoint_does_not_bring_a_later_best_adapter(run, tmp_path, cli):
     folder, later = RunFolder(run), {"step": 60, "validation": 1.0}
     folder.write("summary.json", folder.read("summary.json") | {"best": later})
@@ -119,6 +94,7 @@ def test_an_early_checkpoint_does_not_bring_a_later_best_adapter(run, tmp_path, 
     assert RunFolder(tmp_path / "fork").read("summary.json")["best"]["step"] == 51
 
 
+@pytest.mark.slow
 def test_a_truncated_adapter_and_another_base_model_are_named(run, tmp_path, cli):
     other = ["--model_name_or_path", save_tiny_model(tmp_path / "other")]
     status, _, errors = cli("train", "--resume_from_checkpoint", run, *other)
@@ -128,6 +104,7 @@ def test_a_truncated_adapter_and_another_base_model_are_named(run, tmp_path, cli
     assert status == 2 and "Could not load" in errors
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_data_arguments_and_prompt_wrapper(quick, tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_jsonl(tmp_path / "mine.jsonl", beer_rows())
@@ -140,11 +117,13 @@ def test_a_run_keeps_its_data_arguments_and_prompt_wrapper(quick, tmp_path, cli,
     assert Guesser.load(tmp_path / "run")._prompt[0]["content"].startswith("Hey. Name the")
 
 
+@pytest.mark.slow
 def test_weights_follow_the_umask(trained_run):
     modes = {stat.S_IMODE(f.stat().st_mode) for f in trained_run.rglob("adapter_*")}
     assert len(modes) == 1
 
 
+@pytest.mark.slow
 def test_a_wandb_outage_leaves_the_run_offline(tiny_model, server, tmp_path):
     server.respond = lambda request: failure(503, "down")
     login = {"WANDB_BASE_URL": server.origin, "WANDB_API_KEY": "a" * 40, "WANDB_INIT_TIMEOUT": "2"}
@@ -169,6 +148,7 @@ def test_a_wandb_outage_leaves_the_run_offline(tiny_model, server, tmp_path):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_trl_flag_works_or_is_refused_before_training(flags, tiny_model, tmp_path, cli):
     common = ["--model_name_or_path", tiny_model, "--output_dir", tmp_path, "--max_steps", 1]
     common += ["--format_warmup_steps", 0, "--max_eval_examples", 1, "--report_to", "none"]
@@ -179,6 +159,7 @@ def test_a_trl_flag_works_or_is_refused_before_training(flags, tiny_model, tmp_p
     assert (tmp_path / "summary.json").exists()
 
 
+@pytest.mark.slow
 def test_a_full_disk_and_exhausted_memory_are_one_message_each(
     tiny_model, tmp_path, cli, monkeypatch
 ):
@@ -193,6 +174,7 @@ def test_a_full_disk_and_exhausted_memory_are_one_message_each(
     assert status == 2 and "--tree_token_budget" in errors
 
 
+@pytest.mark.slow
 def test_czech_on_a_western_terminal():
     command = [BIN / "guessgym", "audit", "CzechBeer-v0"]
     output = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})

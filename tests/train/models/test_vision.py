@@ -75,6 +75,7 @@ def test_the_tree_gives_the_plain_passes_logprobs_and_gradients(seeing_model, ph
     torch.testing.assert_close(gradient(trainer, on_tree.sum()), expected, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_folder_of_photos_becomes_a_guesser(seeing_model, photos, tmp_path, cli, monkeypatch):
     run, export = tmp_path / "run", tmp_path / "export"
     flags = ["--config", "photos", "--env_args", {"images_dir": str(photos)}, "--output_dir", run]
@@ -105,6 +106,7 @@ def test_a_folder_of_photos_becomes_a_guesser(seeing_model, photos, tmp_path, cl
     assert len(rows) == 15 and all(r.text("image_path").startswith(r.text("guess")) for r in rows)
 
 
+@pytest.mark.slow
 def test_mistakes_have_thumbnails_in_the_report(seeing_model, photos, quick, tmp_path):
     from guessgym_train import train
 

@@ -1,203 +1,262 @@
-"""Between chats and token ids."""
+"""Between chats and token ids, in each model's own format."""
 
 import json
-import os
-import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
-from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from jinja2 import TemplateError
-from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
+from transformers import PreTrainedTokenizerBase
 
-from guessgym.calls import Message, calls_of, read_chat, tool_call, with_objects
+from guessgym.calls import Message, arguments_of, calls_of, read_chat
 from guessgym.errors import InputError
 from guessgym.replies import split_reasoning
-from guessgym.task import Messages
+from guessgym.task import Messages, text_of
 from guessgym_train.engine.base import Pair, Tokens
-from guessgym_train.engine.plain import until_stop
-from guessgym_train.models.tool_format import ToolFormat
+from guessgym_train.models.formats.controls import Marks, control_tokens, encode
+from guessgym_train.models.formats.endings import learn_endings
+from guessgym_train.models.formats.reasoning import (
+    END_THINK,
+    THINK,
+    USUAL_FORMAT,
+    Reasoned,
+    in_usual_tags,
+    learn_reasoning_format,
+)
+from guessgym_train.models.formats.template import ChatTemplate, Tools
+from guessgym_train.models.formats.tools import ToolFormat
 
-# Roles, each with a text or with parts of a kind and a value, and then any other fields as JSON.
-Chat = list[tuple[Any, ...]]
-
-_SEAM = "\U0010fffe"  # a noncharacter: text is encoded in pieces where it stands
-_TAG = re.compile(r"</?([\w.:-]+)>")
 _CACHED_PROMPTS = 4096
+
+
+class _Part(NamedTuple):
+    """A piece of a message's content: a text, or the URL of a photo."""
+
+    is_photo: bool
+    value: str
+
+
+class _FrozenMessage(NamedTuple):
+    """A message in a form that a cache can take as its key."""
+
+    role: str
+    parts: tuple[_Part, ...]
+    tool_fields: str  # the JSON of its calls, or of the call that it answers
 
 
 class ChatCodec:
     """Tokenises as TRL does, except that a control token in someone's text stays text."""
 
-    def __init__(self, tokenizer: Any, template_options: dict[str, Any] | None = None) -> None:
-        self.tokenizer, self._options = tokenizer, template_options or {}
-        self._controls = _control_tokens(tokenizer)
-        written = sorted((text for text in self._controls.values() if len(text) > 1), key=len)
-        self._control_text = re.compile("|".join(map(re.escape, written[::-1])) or r"(?!)")
-        self._prompt = lru_cache(_CACHED_PROMPTS)(self._encode_chat)
-        self._opens_reasoning = self._render([("user", "?")]).rstrip().endswith("<think>")
+    sees = False
 
-    def prompt(self, messages: Messages, tools: Sequence[Any] = ()) -> Tokens:
-        return self._prompt(tuple(map(_frozen, messages)), json.dumps(tools) if tools else "")
+    def __init__(
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        template_options: Mapping[str, object] | None = None,
+    ) -> None:
+        self.tokenizer = tokenizer
+        self._template = ChatTemplate(tokenizer, template_options or {}, self.sees)
+        self._reasoning = learn_reasoning_format(self._template)
+        self._endings = learn_endings(self._template, self._reasoning)
+        self._cached_prompt = lru_cache(_CACHED_PROMPTS)(self._encode_chat)
 
-    def turn(self, messages: Messages, tools: Sequence[Any] = ()) -> Pair:
-        """The last message as a reply to those before it."""
-        *before, last = messages
-        if not calls_of(last):
-            return self.prompt(before, tools), self.reply(last["content"])
-        chat, listed = self.accepted(list(map(_frozen, messages))), json.dumps(tools)
-        whole = self._render(chat, listed, prompting=False)
-        shared = os.path.commonprefix([self._render(chat[:-1], listed), whole])  # noqa: RUF071
-        reply = until_stop(self._encode(whole[len(shared) :]), list(self.stop_tokens(None)))
-        return self.prompt(before, tools), reply
+        controls = control_tokens(tokenizer)
+        self._controls = Marks(controls.values())
+        # What a tool is given or returns is data, in which even a tag of reasoning is plain text.
+        self._marks_in_data = Marks([*controls.values(), THINK, END_THINK])
+        # Control tokens are no part of a reply's text, but some are needed to find its answer.
+        frame = self._reasoning.start + self._reasoning.end + self._reasoning.lead
+        self._frame_controls = Marks(text for text in controls.values() if text in frame)
+        self._unread_tokens = {token for token, text in controls.items() if text not in frame}
 
-    def calling(self, reply: Sequence[int], place: int, cut_off: bool) -> Message | None:
-        """The reply as the message at `place`, if it has calls. Control tokens may mark them."""
-        text = split_reasoning("<think>" * self._opens_reasoning + self.tokenizer.decode(reply))[0]
-        beside, calls = self._tool_format.read(text, place, cut_off)
-        content = self._control_text.sub("", beside).strip()
-        return {"role": "assistant", "content": content, "tool_calls": calls} if calls else None
+    # From chats to tokens
+
+    def prompt(self, messages: Messages, tools: Tools = ()) -> Tokens:
+        """Return the tokens after which the model replies to the chat."""
+        frozen_tools = json.dumps(list(tools)) if tools else ""
+        return self._cached_prompt(tuple(map(_frozen, messages)), frozen_tools)
 
     def reply(self, text: str) -> Tokens:
+        """Return the tokens of a whole reply to a user."""
         return (*self.opening(text), self.tokenizer.eos_token_id)
 
     def opening(self, text: str) -> Tokens:
-        """The tokens of a reply that begins with `text`."""
-        if self._opens_reasoning:
-            text = text.removeprefix("<think>") if text.startswith("<think>") else f"</think>{text}"
-        return self._encode(self._escaped(text))
+        """Return the tokens of a reply to a user that begins with `text`."""
+        reply = USUAL_FORMAT.split(self._controls.escaped(text), opened=False)
+        return self._encode_reply(reply, self._reasoning.lead, self._reasoning.opened_after_user)
 
-    def text(self, reply: Sequence[int]) -> str:
-        text: str = self.tokenizer.decode([t for t in reply if t not in self._controls])
-        # Otherwise reasoning that was cut off would be read as the answer.
-        return f"<think>{text}" if self._opens_reasoning else text
+    def turn(self, messages: Messages, tools: Tools = ()) -> Pair:
+        """Return the prompt and the reply that teach a chat's last message.
 
-    def stop_tokens(self, declared: int | list[int] | None) -> set[int]:
-        """The model's own, the tokenizer's, and the one with which the template ends a turn."""
-        end_of_turn = get_chat_template_end_of_turn_token_id(self.tokenizer)
-        listed = declared if isinstance(declared, list) else [declared]
-        return {t for t in (self.tokenizer.eos_token_id, end_of_turn, *listed) if t is not None}
+        Its `reasoning_content` is taught only to a model that reasons.
+        """
+        *before, last = messages
+        message = self._escaped(_frozen(last))
+        reply = USUAL_FORMAT.split(text_of(message["content"]), opened=False)
+        if self.reasons and last.get("reasoning_content"):
+            reply = reply._replace(reasoning=self._controls.escaped(last["reasoning_content"]))
+        opened = self._opens_reasoning(before)
+        if calls_of(message):
+            written = self.tool_format.write(message | {"content": reply.answer or ""})
+            reply = Reasoned(reply.reasoning or written.reasoning, written.answer)
+            tokens = (*self._encode_reply(reply, "", opened), self._endings.calls)
+        else:
+            tokens = (
+                *self._encode_reply(reply, self._reasoning.lead, opened),
+                self._endings.answer,
+            )
+        return self.prompt(before, tools), tokens
 
-    def save(self, folder: str | Path) -> None:
-        self.tokenizer.save_pretrained(folder)
+    def as_turns(self, messages: Messages) -> Messages:
+        """Return the chat as the model would have it: some make only one call in a turn."""
+        if not any(map(calls_of, messages)):
+            return messages
+        return self.tool_format.one_call_each(messages)
 
-    def use_template(self, template: str) -> None:
-        self.tokenizer.chat_template = template
+    # From tokens to chats
 
-    def accepted(self, chat: Chat) -> Chat:
-        """The chat, with its system turn moved into the next if the template refuses one."""
-        if len(chat) > 1 and chat[0][0] == "system" and not self._takes_system:
-            return [(chat[1][0], f"{chat[0][1]}\n\n{chat[1][1]}"), *chat[2:]]
-        return chat
+    def text(self, reply: Sequence[int], messages: Messages | None = None) -> str:
+        """Return the text of a reply to `messages`, with any reasoning in <think> tags."""
+        decoded = self.tokenizer.decode([t for t in reply if t not in self._unread_tokens])
+        parts = self._reasoning.split(decoded, self._opens_reasoning(messages or []))
+        return self._frame_controls.removed_from(in_usual_tags(parts))
+
+    def message(self, reply: Sequence[int], messages: Messages, tools: Tools = ()) -> Message:
+        """Return a reply, given without its stop token, as the next message of the chat.
+
+        The content has no reasoning, unless the chat asks for <think> tags.
+        """
+        text = self.text(reply, messages)
+        calls: list[Message] = []
+        if tools:
+            # Control tokens may mark calls, so they are decoded too.
+            decoded = self.tokenizer.decode(list(reply))
+            reasoning, answer = self._reasoning.split(decoded, self._opens_reasoning(messages))
+            beside, calls = self.tool_format.read(answer or "", tools, len(messages))
+            if calls:
+                text = self._controls.removed_from(in_usual_tags(Reasoned(reasoning, beside)))
+                text = text.strip()
+        if (THINK in text or END_THINK in text) and not _asks_for_reasoning(messages):
+            text = split_reasoning(text)[0].strip()
+        message: Message = {"role": "assistant", "content": text}
+        if calls:
+            message["tool_calls"] = calls
+        return message
+
+    # The model's format
+
+    @property
+    def reasons(self) -> bool:
+        """Whether the model's template has a place for reasoning."""
+        return self._reasoning.is_native
 
     @cached_property
-    def _takes_system(self) -> bool:
-        with suppress(InputError):
-            return bool(self._render([("system", "?"), ("user", "?")]))
-        return False
-
-    @cached_property
-    def _tool_format(self) -> ToolFormat:
-        if not isinstance(self._content("?"), str):
+    def tool_format(self) -> ToolFormat:
+        """How the model calls tools. It may change the template, so it waits until it is needed."""
+        if self.sees:
             raise InputError("A model that sees cannot call tools here. Use a text model.")
         stops = [self.tokenizer.decode([token]) for token in sorted(self.stop_tokens(None))]
-        return ToolFormat(self.tokenizer, self._takes_system, stops)
+        return ToolFormat(self._template, self._reasoning, stops)
 
-    @cached_property
-    def _takes_several_calls(self) -> bool:
-        """Llama 3.2's template takes one in a message."""
-        calls = [tool_call(1, number, "f", {}) for number in range(2)]
-        said = with_objects({"role": "assistant", "content": "", "tool_calls": calls})
-        with suppress(InputError):
-            return bool(self._applied([{"role": "user", "content": "?"}, said], False))
-        return False
+    def list_tools_briefly(self) -> None:
+        """From now on, and in the saved template, show each tool as one line and not its schema."""
+        self.tool_format.list_briefly()
+        self._cached_prompt.cache_clear()
 
-    def _encode_chat(self, chat: tuple[tuple[Any, ...], ...], tools: str) -> Tokens:
-        parts = [
-            part for _, content, *_ in chat if not isinstance(content, str) for part in content
-        ]
-        tokens = self._encode(self._render(self.accepted(list(chat)), tools))
-        return self._with_photos(tokens, [value for kind, value in parts if kind != "text"])
+    def adopt_end_of_turn(self) -> None:
+        """Make the token that ends the template's turns the end token, with which `reply` ends.
 
-    def _render(self, chat: Chat, tools: str = "", prompting: bool = True) -> str:
-        messages = [
-            with_objects(
-                {
-                    "role": role,
-                    "content": self._content(content),
-                    **json.loads(self._escaped(*more or ["{}"])),
-                }
-            )
-            for role, content, *more in chat
-        ]
-        if (
-            (tools or any(map(calls_of, messages)))
-            and self._tool_format
-            and not self._takes_several_calls
-        ):
-            messages = _one_call_each(messages)
-        return self._applied(messages, prompting, **({"tools": json.loads(tools)} if tools else {}))
+        This is for a new adapter. A stored one has learned the end token that it was saved with.
+        """
+        self.tokenizer.eos_token = self.tokenizer.convert_ids_to_tokens(self._endings.answer)
 
-    def _applied(self, messages: Messages, prompting: bool, **tools: Any) -> str:
-        try:
-            text: str = self.tokenizer.apply_chat_template(
-                messages, add_generation_prompt=prompting, tokenize=False, **self._options | tools
-            )
-        except TemplateError as error:
-            raise InputError(f"The model's chat template refuses this chat: {error}") from None
-        return text
+    def stop_tokens(self, declared: int | list[int] | None) -> set[int]:
+        """Return the `declared` stop tokens, the tokenizer's, and those that end a turn."""
+        listed = declared if isinstance(declared, list) else [declared]
+        tokens = [*listed, self.tokenizer.eos_token_id, *self._endings]
+        return {token for token in tokens if token is not None}
 
-    def _content(self, content: Any) -> Any:
-        parts = [("text", content)] if isinstance(content, str) else content
-        return self._escaped("".join(value for kind, value in parts if kind == "text"))
+    def accepted(self, chat: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Return roles and texts with each instruction in a role that the template shows."""
+        messages = [{"role": role, "content": content} for role, content in chat]
+        return [(each["role"], each["content"]) for each in self._template.accepted(messages)]
+
+    def use_template(self, template: str) -> None:
+        """Replace the chat template by one that writes replies in the same format."""
+        self.tokenizer.chat_template = template
+        self._cached_prompt.cache_clear()
+
+    def save(self, folder: str | Path) -> None:
+        """Save the tokenizer, whose template has all that was added for tools."""
+        self.tokenizer.save_pretrained(folder)
+
+    def _opens_reasoning(self, messages: Messages) -> bool:
+        """Tell whether the prompt for this chat ends inside the model's reasoning."""
+        if messages and messages[-1]["role"] == "tool":
+            return self._reasoning.opened_after_tool
+        return self._reasoning.opened_after_user
+
+    def _encode_reply(self, reply: Reasoned, lead: str, opened: bool) -> Tokens:
+        text = self._reasoning.written(reply.reasoning, opened)
+        if reply.answer is None:
+            return encode(self.tokenizer, text.removesuffix(self._reasoning.end))
+        return encode(self.tokenizer, text + lead + reply.answer)
+
+    def _encode_chat(self, chat: tuple[_FrozenMessage, ...], frozen_tools: str) -> Tokens:
+        messages = self._template.accepted([self._escaped(message) for message in chat])
+        tools = self._controls.escaped(json.loads(frozen_tools or "[]"))
+        if tools or any(map(calls_of, messages)):
+            messages = self.tool_format.one_call_each(messages)
+        tokens = encode(self.tokenizer, self._template.render(messages, tools, prompting=True))
+        urls = [part.value for message in chat for part in message.parts if part.is_photo]
+        return self._with_photos(tokens, urls)
+
+    def _escaped(self, frozen: _FrozenMessage) -> Message:
+        """Return the message for the template, with no text that would become a control token."""
+        marks = self._marks_in_data if frozen.role == "tool" else self._controls
+        content: str | list[Message]
+        if self.sees:
+            content = [_for_template(part) for part in frozen.parts]
+        else:
+            content = "".join(part.value for part in frozen.parts if not part.is_photo)
+        message = {"role": frozen.role, "content": marks.escaped(content)}
+        tool_fields = json.loads(frozen.tool_fields)
+        for call in calls_of(tool_fields):
+            # JSON's own escapes could hide a mark.
+            arguments = self._marks_in_data.escaped(arguments_of(call) or {})
+            call["function"]["arguments"] = json.dumps(arguments, ensure_ascii=False)
+        return message | self._controls.escaped(tool_fields)
 
     def _with_photos(self, tokens: Tokens, urls: list[str]) -> Tokens:
+        """Return the prompt with the tokens of its photos in their places."""
         if urls:
             raise InputError("The environment shows an image, and the model cannot see.")
         return tokens
 
-    def _escaped(self, text: str) -> str:
-        return self._control_text.sub(lambda found: f"{found[0][0]}{_SEAM}{found[0][1:]}", text)
 
-    def _encode(self, text: str) -> Tokens:
-        pieces = text.encode(errors="replace").decode().split(_SEAM)  # half a character has no id
-        encode = self.tokenizer.encode
-        return tuple(t for p in pieces for t in encode(p, add_special_tokens=False, verbose=False))
-
-
-def _frozen(message: Message) -> tuple[Any, ...]:
-    if not isinstance(content := message["content"] or "", str):
-        content = tuple(
-            (p["type"], p["text"] if "text" in p else p["image_url"]["url"]) for p in content
-        )
-    more: Message = {name: message[name] for name in ("tool_call_id", "name") if name in message}
-    if calls := calls_of(message):  # an env may have written them as people do
-        more["tool_calls"] = calls_of(
-            read_chat([{"role": "assistant", "tool_calls": calls}], "A chat")[0]
-        )
-    return message["role"], content, *([json.dumps(more, ensure_ascii=False)] if more else [])
+def _frozen(message: Message) -> _FrozenMessage:
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        parts = [_Part(False, content)]
+    else:
+        parts = [_part_of(given) for given in content]
+    tool_fields: Message = {key: message[key] for key in ("tool_call_id", "name") if key in message}
+    if calls_of(message):  # an env may have written them as people do
+        [tidied] = read_chat([{"role": "assistant", "tool_calls": calls_of(message)}], "A chat")
+        tool_fields["tool_calls"] = calls_of(tidied)
+    return _FrozenMessage(message["role"], tuple(parts), json.dumps(tool_fields))
 
 
-def _one_call_each(messages: Messages) -> Messages:
-    results = iter([message for message in messages if message["role"] == "tool"])
-    chat: Messages = []
-    for message in (each for each in messages if each["role"] != "tool"):
-        chat += [] if calls_of(message) else [message]
-        for call in calls_of(message):
-            chat += [message | {"tool_calls": [call]}, *islice(results, 1)]
-    return chat
+def _part_of(given: Message) -> _Part:
+    if "text" in given:
+        return _Part(False, given["text"])
+    return _Part(True, given["image_url"]["url"])
 
 
-def _control_tokens(tokenizer: Any) -> dict[int, str]:
-    """The special tokens, less pairs of tags such as <think>, which are part of a reply."""
-    special = {n: t.content for n, t in tokenizer.added_tokens_decoder.items() if t.special}
-    framing = {tokenizer.bos_token, tokenizer.eos_token, tokenizer.pad_token, tokenizer.unk_token}
-    tags = set(special.values()) - framing
-    return {
-        token: text
-        for token, text in special.items()
-        if not ((tag := _TAG.fullmatch(text)) and {f"<{tag[1]}>", f"</{tag[1]}>"} <= tags)
-    }
+def _for_template(part: _Part) -> Message:
+    return {"type": "image"} if part.is_photo else {"type": "text", "text": part.value}
+
+
+def _asks_for_reasoning(messages: Messages) -> bool:
+    instructions = (m for m in messages if m["role"] in ("system", "developer", "user"))
+    return any(THINK in text_of(message["content"] or "") for message in instructions)

@@ -1,10 +1,10 @@
 """The baseline that a user would otherwise pick: a linear model on frozen features."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 from transformers import AutoModel, AutoTokenizer
 
@@ -15,42 +15,52 @@ from guessgym.task import Example
 from guessgym.terminal import progress_bar
 from guessgym.types import Case
 from guessgym_train.models.codec import ChatCodec
+from guessgym_train.models.hub import source_of
 from guessgym_train.models.loading import loading
 from guessgym_train.models.vision import VisionCodec
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-_BATCH = 64
+_BATCH_SIZE = 64
+_MAX_TOKENS = 256
+
+Features = NDArray[np.float32]  # a row for each example
 
 
 def embedding_baseline(game: Game, cases: Sequence[Case]) -> dict[str, list[str]]:
-    """What logistic regression on sentence embeddings answers on eval."""
+    """Return the answers on eval of a logistic regression on sentence embeddings, by its name."""
     if not game.classes or game.shows_photos:
         raise InputError("The embedding baseline needs a task with texts and a set of labels.")
-    train = [game.example("train", n) for n in range(min(game.size("train"), MAX_TRAIN_EXAMPLES))]
+    train = [
+        game.example("train", case.position) for case in game.sample("train", MAX_TRAIN_EXAMPLES)
+    ]
     held_out = [game.example("eval", case.position) for case in cases]
-    vectors = _embedded([example.text for example in train + held_out])
-    return {
-        "MiniLM embeddings": linear_answers(vectors[: len(train)], train, vectors[len(train) :])
-    }
+    features = _embedded([example.text for example in train + held_out])
+    answers = linear_answers(features[: len(train)], train, features[len(train) :])
+    return {"MiniLM embeddings": answers}
 
 
 def photo_baseline(
     game: Game, codec: ChatCodec, practice: Sequence[int], cases: Sequence[Case], quiet: bool
 ) -> dict[str, list[str]]:
-    """A linear probe on the policy's own frozen image features, all of which this computes."""
+    """Return the answers of a linear probe on the policy's own frozen image features, by its name.
+
+    It learns from the rows of train at `practice`. A game without photos has no such baseline.
+    """
     if not (isinstance(codec, VisionCodec) and game.shows_photos):
         return {}
-    features = codec.encode_all(
-        game, [*(Case("train", p) for p in practice), *cases], quiet
-    ).numpy()
+    train_cases = [Case("train", position) for position in practice]
     train = [game.example("train", position) for position in practice]
-    return {"linear probe": linear_answers(features[: len(train)], train, features[len(train) :])}
+    features = codec.encode_all(game, [*train_cases, *cases], quiet).numpy()
+    answers = linear_answers(features[: len(train)], train, features[len(train) :])
+    return {"linear probe": answers}
 
 
-def linear_answers(features: Any, train: Sequence[Example], unseen: Any) -> list[str]:
+def linear_answers(features: Features, train: Sequence[Example], unseen: Features) -> list[str]:
+    """Fit a logistic regression to the features of `train`, and return its labels for `unseen`."""
     labels = [example.answer for example in train]
     if len(set(labels)) < 2 or not len(unseen):
         return labels[:1] * len(unseen)
+    # With features of unit length, one strength of regularisation suits any encoder.
     centre = features.mean(axis=0)
     scale = np.linalg.norm(features - centre, axis=1).mean() or 1
     model = LogisticRegression(C=30, max_iter=300).fit((features - centre) / scale, labels)
@@ -58,18 +68,20 @@ def linear_answers(features: Any, train: Sequence[Example], unseen: Any) -> list
 
 
 @torch.inference_mode()
-def _embedded(texts: list[str]) -> Any:
+def _embedded(texts: list[str]) -> Features:
+    """Return for each text the mean of its tokens' last hidden states, at unit length."""
     with loading(MODEL):
-        tokenizer, model = AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL)
-    order = sorted(range(len(texts)), key=lambda n: len(texts[n]))  # so that little is padding
-    vectors = np.empty((len(texts), model.config.hidden_size), dtype=np.float32)
+        tokenizer = AutoTokenizer.from_pretrained(source_of(MODEL))
+        model = AutoModel.from_pretrained(source_of(MODEL))
+    by_length = sorted(range(len(texts)), key=lambda row: len(texts[row]))  # for little padding
+    features = np.empty((len(texts), model.config.hidden_size), dtype=np.float32)
     with progress_bar() as progress:
-        for start in progress.track(range(0, len(texts), _BATCH), description="Embedding"):
-            rows = order[start : start + _BATCH]
+        for start in progress.track(range(0, len(texts), _BATCH_SIZE), description="Embedding"):
+            rows = by_length[start : start + _BATCH_SIZE]
             batch = [texts[row] for row in rows]
             inputs = tokenizer(
-                batch, padding=True, truncation=True, max_length=256, return_tensors="pt"
+                batch, padding=True, truncation=True, max_length=_MAX_TOKENS, return_tensors="pt"
             )
             hidden = model(**inputs).last_hidden_state * inputs["attention_mask"][..., None]
-            vectors[rows] = torch.nn.functional.normalize(hidden.sum(dim=1)).numpy()
-    return vectors
+            features[rows] = torch.nn.functional.normalize(hidden.sum(dim=1)).numpy()
+    return features

@@ -6,8 +6,9 @@ its photo's nodes, and two photos share none.
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load, save
 from torch import Tensor
-from transformers import AutoProcessor
+from transformers import PretrainedConfig, PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin
 
 from guessgym.data.images import image_of, image_urls
 from guessgym.episode import openings
@@ -26,30 +27,39 @@ from guessgym.terminal import progress_bar
 from guessgym.types import Case
 from guessgym_train.engine.base import Tokens
 from guessgym_train.models.codec import ChatCodec
-from guessgym_train.models.loading import SEEING_MODEL, loading, sees
+from guessgym_train.models.loading import SEEING_MODEL, load_processor, sees
 
-_FIRST_ID = 2**61
-_PLACES = 2**12  # ids for each photo
+_FIRST_PHOTO_ID = 2**61
+_IDS_PER_PHOTO = 2**12
 _PHOTOS_IN_MEMORY = 2000
+_HASHED_WEIGHTS = 4096  # of each of the vision tower's tensors
 
 
-def codec_for(name: str, config: Any, tokenizer: Any, options: Any, **hub: Any) -> ChatCodec:
+def codec_for(
+    name: str,
+    config: PretrainedConfig,
+    tokenizer: PreTrainedTokenizerBase,
+    options: Mapping[str, object] | None,
+    **hub_options: Any,
+) -> ChatCodec:
+    """Return the codec of the model or run `name`. `options` go to its chat template."""
     if not sees(config):
         return ChatCodec(tokenizer, options)
-    with loading(name):
-        own = Path(name, "processor_config.json").exists() or not Path(name).is_dir()
-        processor = AutoProcessor.from_pretrained(name if own else config.name_or_path, **hub)
-    return VisionCodec(tokenizer, options, processor)
+    if Path(name).is_dir() and not Path(name, "processor_config.json").exists():
+        name = config.name_or_path  # a checkpoint uses its base model's processor
+    return VisionCodec(tokenizer, options, load_processor(name, **hub_options))
 
 
-def connect_vision(codec: ChatCodec, model: Any, game: Game | None) -> None:
+def connect_vision(codec: ChatCodec, model: PreTrainedModel, game: Game | None) -> None:
+    """Let a model that sees take the codec's photos, and refuse any other if there are photos."""
     if isinstance(codec, VisionCodec):
         codec.connect(model)
     elif game:
         require_sight(model.config, game)
 
 
-def require_sight(config: Any, game: Game) -> None:
+def require_sight(config: PretrainedConfig, game: Game) -> None:
+    """Refuse a model that cannot see for a game that shows photos."""
     if game.shows_photos and not sees(config):
         raise InputError(
             f"{game.name} shows photos, and {config.name_or_path} cannot take them here. "
@@ -58,101 +68,120 @@ def require_sight(config: Any, game: Game) -> None:
 
 
 class VisionCodec(ChatCodec):
-    """Until it is connected to its model, it gives ids but computes no features."""
+    """A codec for chats with photos. Until it is connected, it gives ids but has no features."""
 
-    def __init__(self, tokenizer: Any, options: Any, processor: Any) -> None:
+    sees = True
+
+    def __init__(
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        options: Mapping[str, object] | None,
+        processor: ProcessorMixin,
+    ) -> None:
         processor.image_processor.do_image_splitting = False  # it would make 17 images of one
         tokenizer.chat_template = processor.chat_template or tokenizer.chat_template
-        self.processor, self._model = processor, None
-        self._mark = tokenizer.convert_tokens_to_ids(str(processor.image_token))
-        blank = processor(
-            text=str(processor.image_token),
-            images=[Image.new("RGB", (8, 8))],
-            add_special_tokens=False,
-        )
-        self._frame = [int(token) for token in blank["input_ids"][0]]  # what stands for a photo
-        self._features = lru_cache(_PHOTOS_IN_MEMORY)(self._read)
         super().__init__(tokenizer, options)
+        self.processor = processor
+        self._model: PreTrainedModel | None = None
+        self._features = lru_cache(_PHOTOS_IN_MEMORY)(self._read_features)
 
-    def connect(self, model: Any) -> None:
+        # The template writes one image token for a photo. The processor makes that a run of them,
+        # one for each of the photo's features, with a few other tokens around it.
+        image_text = str(processor.image_token)
+        self._image_token = tokenizer.convert_tokens_to_ids(image_text)
+        blank = Image.new("RGB", (8, 8))
+        expanded = processor(text=image_text, images=[blank], add_special_tokens=False)
+        self._expanded_photo = [int(token) for token in expanded["input_ids"][0]]
+
+    def connect(self, model: PreTrainedModel) -> None:
+        """Compute features with this model, and make its embedding layer look them up."""
         self._model = model
-        tower = hashlib.sha256(f"{model.dtype}{self.processor.image_processor.to_dict()}".encode())
-        for part in (model.get_encoder("image"), _connector(model)):
-            for weight in part.parameters():
-                tower.update(weight.detach().flatten()[:4096].float().cpu().numpy().tobytes())
-        self._folder = cache_folder() / "photos" / tower.hexdigest()[:24]
+        self._folder = cache_folder() / "photos" / self._tower_digest(model)
         embedding = model.get_input_embeddings()
         embedding.forward = partial(self._embed, embedding.forward)
-        self._prompt.cache_clear()
+        self._cached_prompt.cache_clear()
 
     def save(self, folder: str | Path) -> None:
+        """Save the processor too."""
         super().save(folder)
         self.processor.save_pretrained(folder)
 
     def use_template(self, template: str) -> None:
-        self.tokenizer.chat_template = self.processor.chat_template = template
+        """Replace the processor's template too."""
+        super().use_template(template)
+        self.processor.chat_template = template
 
     def encode_all(self, game: Game, cases: Iterable[Case], quiet: bool = False) -> Tensor:
-        """Computes what is not on disk yet, and returns each case's features."""
-        found = []
+        """Return the mean features of each case's photo, computing those that are not on disk."""
+        cases = list(cases)
+        means = []
         with progress_bar(disable=quiet) as progress:
-            bar = progress.add_task("Encoding photos", total=len(cases := list(cases)))
+            bar = progress.add_task("Encoding photos", total=len(cases))
             for case in cases:
-                [url] = image_urls(openings(game, [case])[0].messages)
-                found.append(self._features(self._stored(url)).float().mean(dim=0))
+                [episode] = openings(game, [case])
+                [url] = image_urls(episode.messages)
+                features = self._features(self._store(url))
+                means.append(features.float().mean(dim=0))
                 progress.advance(bar)
                 progress.log_now_and_then(bar)
-        return torch.stack(found) if found else torch.empty(0)
-
-    def _content(self, content: Any) -> Any:
-        """The template puts the image token for an image, and `_with_photos` expands it."""
-        parts = [("text", content)] if isinstance(content, str) else content
-        return [
-            {"type": "text", "text": self._escaped(v)} if k == "text" else {"type": "image"}
-            for k, v in parts
-        ]
+        return torch.stack(means) if means else torch.empty(0)
 
     def _with_photos(self, tokens: Tokens, urls: list[str]) -> Tokens:
-        photos, result = iter(urls), list[int]()
+        remaining_urls = iter(urls)
+        result: list[int] = []
         for token in tokens:
-            if token != self._mark:
+            if token == self._image_token:
+                result += self._tokens_of_photo(next(remaining_urls))
+            else:
                 result.append(token)
-                continue
-            ids = iter(
-                range(first := _FIRST_ID + self._stored(next(photos)) * _PLACES, first + _PLACES)
-            )
-            result += [next(ids) if t == self._mark else t for t in self._frame]
         return tuple(result)
 
-    def _stored(self, url: str) -> int:
-        """The photo's key, once its features are on disk."""
+    def _tokens_of_photo(self, url: str) -> list[int]:
+        own_ids = count(_FIRST_PHOTO_ID + self._store(url) * _IDS_PER_PHOTO)
+        return [
+            next(own_ids) if token == self._image_token else token for token in self._expanded_photo
+        ]
+
+    def _tower_digest(self, model: PreTrainedModel) -> str:
+        """Hash all that decides a photo's features, so that no other model reads the same files."""
+        settings = f"{model.dtype}{self.processor.image_processor.to_dict()}"
+        digest = hashlib.sha256(settings.encode())
+        connector = next(part for name, part in model.named_modules() if name.endswith("connector"))
+        for weight in [*model.get_encoder("image").parameters(), *connector.parameters()]:
+            sample = weight.detach().flatten()[:_HASHED_WEIGHTS]
+            digest.update(sample.float().cpu().numpy().tobytes())
+        return digest.hexdigest()[:24]
+
+    def _store(self, url: str) -> int:
+        """Put the photo's features on disk if they are not there, and return the photo's key."""
         key = int.from_bytes(hashlib.sha256(url.encode()).digest()[:6])
-        if self._model is not None and not (file := self._file(key)).exists():
-            inputs = self.processor.image_processor([[image_of(url)]], return_tensors="pt")
-            given = {
-                n: inputs[n].to(self._model.device)
-                for n in ("pixel_values", "pixel_attention_mask")
-            }
-            with torch.no_grad():
-                [features] = self._model.get_image_features(**given, return_dict=True).pooler_output
-            write_atomically(file, save({"features": features.cpu().contiguous()}))
+        if self._model is None or self._file(key).exists():
+            return key
+        inputs = self.processor.image_processor([[image_of(url)]], return_tensors="pt")
+        with torch.no_grad():
+            output = self._model.get_image_features(
+                pixel_values=inputs["pixel_values"].to(self._model.device),
+                pixel_attention_mask=inputs["pixel_attention_mask"].to(self._model.device),
+                return_dict=True,
+            )
+        [features] = output.pooler_output
+        write_atomically(self._file(key), save({"features": features.cpu().contiguous()}))
         return key
 
     def _file(self, key: int) -> Path:
         return self._folder / f"{key:012x}.safetensors"
 
-    def _read(self, key: int) -> Tensor:
+    def _read_features(self, key: int) -> Tensor:
         return load(self._file(key).read_bytes())["features"]
 
-    def _embed(self, embed_text: Any, ids: Tensor) -> Tensor:
-        seen = ids >= _FIRST_ID
-        embedded: Tensor = embed_text(ids.masked_fill(seen, 0))
-        if not seen.any():
+    def _embed(self, embed_text: Callable[[Tensor], Tensor], ids: Tensor) -> Tensor:
+        """Embed words as the model does, and a photo's ids as its features."""
+        is_photo = ids >= _FIRST_PHOTO_ID
+        embedded = embed_text(ids.masked_fill(is_photo, 0))
+        if not is_photo.any():
             return embedded
-        places = (divmod(token - _FIRST_ID, _PLACES) for token in ids[seen].tolist())
-        features = torch.stack([self._features(key)[place] for key, place in places])
-        return embedded.masked_scatter(seen[..., None], features.to(embedded))
-
-
-def _connector(model: Any) -> Any:
-    return next(module for name, module in model.named_modules() if name.endswith("connector"))
+        features = []
+        for token in ids[is_photo].tolist():
+            key, place = divmod(token - _FIRST_PHOTO_ID, _IDS_PER_PHOTO)
+            features.append(self._features(key)[place])
+        return embedded.masked_scatter(is_photo[..., None], torch.stack(features).to(embedded))
