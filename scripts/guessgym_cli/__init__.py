@@ -26,19 +26,32 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    """Run the subcommand that `argv` names, and return its exit status."""
+    if argv is None:
+        argv = sys.argv[1:]
+    command = _parser().parse_args(argv[:1] or ["--help"]).command
+    flags = argv[1:]
+
+    # These are imported only now, so that --help is quick.
+    from guessgym.terminal import run_command
+    from guessgym_cli import options
+    from guessgym_cli.process import tune_process
+
+    def run() -> int | None:
+        module = import_module(f"{__name__}.{command}_command")
+        return module.run(flags)
+
+    tune_process()
+    with options.stdout_for_json_alone("--json" in flags):
+        return run_command(run)
+
+
+def _parser() -> argparse.ArgumentParser:
+    """Return a parser of the subcommand's name alone. Each subcommand parses its own flags."""
     parser = argparse.ArgumentParser(
         prog="guessgym", description="Reinforcement learning for language models, on a laptop."
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary)
-    command = parser.parse_args(argv[:1] or ["--help"]).command
-
-    from guessgym.terminal import run_command
-    from guessgym_cli import options
-    from guessgym_cli.process import tune_process
-
-    tune_process()
-    with options.stdout_for_json_alone("--json" in argv):
-        return run_command(lambda: import_module(f"{__name__}.{command}_command").run(argv[1:]))
+    return parser

@@ -1,3 +1,5 @@
+"""Tasks as Gymnasium's vector environments."""
+
 import gymnasium
 import pytest
 

@@ -1,1 +1,1 @@
-"""Scores with intervals, baselines and saved evaluations."""
+"""Scores with intervals, baselines, saved evaluations, and checks of an environment."""

@@ -11,6 +11,8 @@ from guessgym_train.runs.folder import RunFolder
 from loopback import completion
 from samples import BIN, ROOT, read_jsonl
 
+pytestmark = pytest.mark.slow
+
 FOREIGN = ROOT / "tests/support/foreign"
 
 
@@ -85,6 +87,12 @@ def test_what_cannot_be_scored_stops_with_the_reason(guessgym, kind, message, se
 def test_several_attempts_are_refused(guessgym, server):
     result = guessgym("eval", "attempts", "-m", "m", "-b", server.url, "-n", 1)
     assert result.returncode == 2 and "several attempts" in result.stderr
+
+
+def test_a_refused_argument_is_named_without_its_value(cli, monkeypatch):
+    monkeypatch.syspath_prepend(FOREIGN)
+    status, _, errors = cli("audit", "verifiers/new_style", "-a", {"api_key": "hunter2"})
+    assert status == 2 and "api_key" in errors and "hunter2" not in errors
 
 
 def test_a_judge_is_called_only_at_an_address_that_the_user_names(guessgym, server, monkeypatch):

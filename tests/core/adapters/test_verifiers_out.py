@@ -22,6 +22,8 @@ from samples import (
     write_photos,
 )
 
+pytestmark = pytest.mark.slow
+
 COUNT = 4
 
 
@@ -164,14 +166,15 @@ def test_the_trainer_agrees_with_gymnasium(name, task_arguments, quick):
     assert logged == pytest.approx([rollout.reward for rollout in expected])
 
 
-def test_the_prime_rl_entry_yields_the_train_split():
+@pytest.mark.parametrize("split", ["train", "eval"])
+def test_each_prime_rl_entry_yields_its_own_split(split):
     from verifiers.v1.utils import loaders
 
     entry = tomllib.loads((ROOT / "configs/prime_rl.toml").read_text())
-    [source] = entry["orchestrator"]["train"]["source"]
+    [source] = entry["orchestrator"][split]["source"]
     tasks = loaders.load_environment(loaders.resolve_env_config(source["env"])).taskset
-    train = GuessEnv("czech-beer-brand-name").task.examples("train")
-    assert [task.data.id for task in tasks] == [example.id for example in train]
+    examples = GuessEnv("czech-beer-brand-name").task.examples(split)
+    assert [task.data.id for task in tasks] == [example.id for example in examples]
 
 
 @pytest.mark.parametrize("name", ["CzechBeer-v0", "NighttimeLights-v0", "FutureXPast-v0"])

@@ -1,93 +1,138 @@
-"""The episodes of someone else's verifiers 0.3 environment."""
+"""The problems of someone else's verifiers 0.3 environment."""
 
 import inspect
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from types import MethodType
 from typing import Any
 
 import verifiers as vf
-from verifiers.types import Response, ResponseMessage, ToolCall
+from datasets import Dataset
+from pydantic import BaseModel
+from verifiers.types import Response, ResponseMessage, State, ToolCall
 
 from guessgym.adapters.verifiers.bridge import Ask, Outcome, Problem
-from guessgym.adapters.verifiers.guard import guarded, judge_need, refusal
+from guessgym.adapters.verifiers.guard import REMOTE_TOOLS, guarded, judge_need, refusal
 from guessgym.calls import calls_of
 from guessgym.errors import InputError
-from guessgym.task import SPLITS
+from guessgym.origin import Arguments
+from guessgym.secrets import masked
 
-_REMOTE_TOOLS = ("MCPEnv", "BrowserEnv", "PythonEnv", "CliAgentEnv", "RLMEnv")
+_ENVS_WITH_REMOTE_TOOLS = ("MCPEnv", "BrowserEnv", "PythonEnv", "CliAgentEnv", "RLMEnv")
 
 
-def episodes(
-    env_id: str, for_split: Mapping[str, Mapping[str, Any]]
+def load_problems(
+    env_id: str, for_split: Mapping[str, Arguments]
 ) -> tuple[list[Problem], list[Problem]]:
-    env = _load(env_id, for_split["train"])
-    other = env if for_split["eval"] == for_split["train"] else _load(env_id, for_split["eval"])
-    train, held_out = env.build_dataset(), other.build_eval_dataset()
-    if other is not env and held_out is None:
-        held_out = other.build_dataset()
-    guards = [partial(guarded, env_id, dict(for_split[split])) for split in SPLITS]
-    return _problems(env, train, guards[0]), _problems(other, held_out, guards[1])
+    """Return the problems of train and of eval. The latter are empty if the env has none."""
+    train_env = _LoadedEnv(env_id, for_split["train"])
+    train = train_env.problems(train_env.env.build_dataset())
+    if for_split["eval"] == for_split["train"]:
+        return train, train_env.problems(train_env.env.build_eval_dataset())
+
+    eval_env = _LoadedEnv(env_id, for_split["eval"])
+    held_out = eval_env.env.build_eval_dataset()
+    if held_out is None:  # The eval arguments alone set its problems apart.
+        held_out = eval_env.env.build_dataset()
+    return train, eval_env.problems(held_out)
 
 
-def _load(env_id: str, arguments: Mapping[str, Any]) -> Any:
-    vf.setup_logging(logging.getLevelName(logging.CRITICAL))  # its errors reach the user from here
-    try:
-        env = vf.load_environment(env_id, **arguments)
-    except (ValueError, RuntimeError) as error:
-        raise InputError(f"verifiers/{env_id}: {error}") from None
-    for member in getattr(env, "envs", [env]):
-        if any("Sandbox" in kind.__name__ for kind in type(member).__mro__):
-            raise refusal(env_id, "a sandbox")
-        if any(kind.__name__ in _REMOTE_TOOLS for kind in type(member).__mro__):
-            raise refusal(env_id, "tools that are not plain functions")
-        if member.rubric.has_group_rewards:
-            raise refusal(env_id, "rewards that compare a whole group")
-        for rubric in _rubrics(member.rubric):
-            judge = getattr(rubric, "judge_client", None)
-            if judge and (need := judge_need(judge, dict(arguments))):
+class _LoadedEnv:
+    """An environment that has been loaded with some arguments, and found able to run here."""
+
+    def __init__(self, env_id: str, arguments: Arguments) -> None:
+        self._env_id = env_id
+        self._arguments = arguments
+        # Its errors reach the user from here, so it need not log them too.
+        vf.setup_logging(logging.getLevelName(logging.CRITICAL))
+        try:
+            self.env = vf.load_environment(env_id, **arguments)
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"verifiers/{env_id}: {masked(str(error))}") from None
+
+        for member in getattr(self.env, "envs", [self.env]):  # It may be a group of envs.
+            need = _need(member, arguments)
+            if need:
                 raise refusal(env_id, need)
-            rubric._call_individual_reward_func = MethodType(_call_reward, rubric)
-    return env
+            for rubric in _rubrics_in(member.rubric):
+                rubric._call_individual_reward_func = MethodType(_call_reward, rubric)
+
+    def problems(self, dataset: Dataset | None) -> list[Problem]:
+        """Return a problem for each row."""
+        if dataset is None:
+            return []
+        return [
+            Problem(
+                content=row,
+                fields=row,
+                answer=str(row.get("answer") or ""),
+                run=partial(self._run, row),
+            )
+            for row in dataset.to_list()
+        ]
+
+    async def _run(self, row: dict[str, Any], ask: Ask) -> Outcome:
+        with guarded(self._env_id, self._arguments):
+            state = await self.env._run_rollout_state(row, _Client(ask), "policy", {})
+        if state.get("error"):
+            raise state["error"]
+        return state["reward"], state["metrics"] or {}
 
 
-def _rubrics(rubric: Any) -> list[Any]:
-    return [rubric, *(each for part in getattr(rubric, "rubrics", ()) for each in _rubrics(part))]
+def _need(env: "vf.Environment", arguments: Arguments) -> str | None:
+    """Return what the env needs and does not get here, if there is anything."""
+    class_names = [kind.__name__ for kind in type(env).__mro__]
+    if any("Sandbox" in name for name in class_names):
+        return "a sandbox"
+    if any(name in _ENVS_WITH_REMOTE_TOOLS for name in class_names):
+        return REMOTE_TOOLS
+    if env.rubric.has_group_rewards:
+        return "rewards that compare a whole group"
+    for rubric in _rubrics_in(env.rubric):
+        judge = getattr(rubric, "judge_client", None)
+        need = judge_need(judge, arguments) if judge else None
+        if need:
+            return need
+    return None
 
 
-async def _call_reward(rubric: Any, func: Any, state: Any) -> float:
-    """verifiers' own version turns an exception into a reward of 0."""
-    wanted, offered = inspect.signature(func).parameters, rubric.score_objects(state)
-    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in wanted.values()):
+def _rubrics_in(rubric: "vf.Rubric") -> Iterator["vf.Rubric"]:
+    """Yield the rubric and, if it is a group, all those inside it."""
+    yield rubric
+    for part in getattr(rubric, "rubrics", ()):
+        yield from _rubrics_in(part)
+
+
+async def _call_reward(rubric: "vf.Rubric", func: Callable[..., Any], state: State) -> float:
+    """Call a reward function. verifiers' own version turns an exception into a reward of 0."""
+    wanted = inspect.signature(func).parameters
+    offered = rubric.score_objects(state)
+    takes_all = any(parameter.kind == parameter.VAR_KEYWORD for parameter in wanted.values())
+    if not takes_all:
         offered = {name: value for name, value in offered.items() if name in wanted}
     result = func(**offered)
-    return float(await result if inspect.isawaitable(result) else result)
-
-
-def _problems(env: Any, dataset: Any, guard: Any) -> list[Problem]:
-    rows, run = [] if dataset is None else dataset.to_list(), partial(_run, env, guard)
-    return [Problem(row, row, str(row.get("answer") or ""), partial(run, row)) for row in rows]
-
-
-async def _run(env: Any, guard: Any, row: dict[str, Any], ask: Ask) -> Outcome:
-    with guard():
-        state = await env._run_rollout_state(row, _Client(ask), "policy", {})
-    if state.get("error"):
-        raise state["error"]
-    return state["reward"], state["metrics"] or {}
+    if inspect.isawaitable(result):
+        result = await result
+    return float(result)
 
 
 class _Client(vf.Client):
-    """Only `get_response` is used: there is no service whose format needs converting."""
+    """The env's model. Its `client` is the function that asks our player."""
 
-    async def get_response(self, prompt: Any, model: str, *_: Any, **options: Any) -> Any:
-        given = (tool.model_dump(exclude_none=True) for tool in options.get("tools") or ())
-        tools = [{"type": "function", "function": function} for function in given]
-        said = await self.client([message.model_dump() for message in prompt], tools)
-        calls = [ToolCall(id=call["id"], **call["function"]) for call in calls_of(said)]
+    async def get_response(
+        self, prompt: Sequence[BaseModel], model: str, *_: object, **options: Any
+    ) -> Response:
+        """Return the player's reply to the chat."""
+        messages = [message.model_dump() for message in prompt]
+        tools = [
+            {"type": "function", "function": tool.model_dump(exclude_none=True)}
+            for tool in options.get("tools") or ()
+        ]
+        reply = await self.client(messages, tools)
+        calls = [ToolCall(id=call["id"], **call["function"]) for call in calls_of(reply)]
         message = ResponseMessage(
-            content=said["content"],
+            content=reply["content"],
             tool_calls=calls or None,
             finish_reason="stop",
             is_truncated=False,
@@ -95,4 +140,5 @@ class _Client(vf.Client):
         return Response(id="", created=0, model=model, message=message)
 
 
+# Its other methods convert to and from a service's format, and there is no service.
 _Client.__abstractmethods__ = frozenset()

@@ -1,170 +1,159 @@
-"""The episodes of someone else's verifiers 0.4 environment.
+"""The problems of someone else's verifiers 0.4 environment.
 
 Its defaults would start a remote sandbox, give the model a shell and call Prime's endpoint. Here
 it runs in process with a harness that only chats, and its model is a server of ours on loopback.
 """
 
-import atexit
 import dis
 import inspect
-import re
-import secrets
 import sys
-from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Mapping
 from functools import cache, partial
+from types import CodeType
 from typing import Any
 
-from aiohttp import web
+import verifiers.v1 as vf
 from pydantic import ValidationError
-from verifiers.v1.clients import ModelContext
 from verifiers.v1.configs.agent import agent_config_fields
-from verifiers.v1.configs.client import EvalClientConfig
 from verifiers.v1.mcp import Toolset
 from verifiers.v1.runtimes.subprocess import SubprocessRuntime
 from verifiers.v1.utils import loaders
 
-from guessgym.adapters.verifiers import harness
-from guessgym.adapters.verifiers.bridge import Ask, Outcome, Problem
-from guessgym.adapters.verifiers.guard import SANDBOX, guarded, judge_need, refusal, watch
-from guessgym.background import in_background
+from guessgym.adapters.verifiers import guard, harness
+from guessgym.adapters.verifiers.bridge import Problem
+from guessgym.adapters.verifiers.host import Host
 from guessgym.errors import InputError
+from guessgym.origin import Arguments
+from guessgym.secrets import masked
 
 _HARNESS = "guessgym_chat_harness"
-_REMOTE_TOOLS = "tools that are not plain functions"
-_ENDLESS_TASKS = 10_000  # taken from a taskset that never ends
+_LOCAL_AGENT = {
+    "harness": {"id": _HARNESS},
+    "runtime": {"type": "subprocess"},
+    "model": None,
+    "client": None,
+}
+_RUNTIME_METHODS = ("run", "run_background", "open_process", "write")
+_SPLITS_FOR_SCORING = ("test", "eval", "val", "dev")  # Their names begin with one of these.
+_MOST_ENDLESS_TASKS = 10_000  # So many are taken from a taskset that never ends.
 
-sys.modules[_HARNESS] = harness  # verifiers finds a harness by the name of a top-level module
+sys.modules[_HARNESS] = harness  # verifiers finds a harness by the name of a top-level module.
 
 
-def episodes(
-    env_id: str, for_split: Mapping[str, Mapping[str, Any]]
+def load_problems(
+    env_id: str, for_split: Mapping[str, Arguments]
 ) -> tuple[list[Problem], list[Problem]]:
-    train, held_out = for_split["train"], for_split["eval"]
-    usual = _config(env_id, train).taskset.model_dump()
-    for name in (name for name in usual if name.endswith("split") and name not in train):
-        if re.match("test|eval|val|dev", str(usual[name])):  # a default that is meant for scoring
-            train = {**train, name: "train"}
-    return _problems(env_id, train), _problems(env_id, held_out) if held_out != train else []
+    """Return the problems of train and of eval. The latter are empty if the env has none."""
+    train_arguments = _with_train_split(env_id, for_split["train"])
+    train = _problems(env_id, train_arguments)
+    if for_split["eval"] == train_arguments:
+        return train, []
+    return train, _problems(env_id, for_split["eval"])
 
 
-def _config(env_id: str, arguments: Mapping[str, Any]) -> Any:
+def _with_train_split(env_id: str, arguments: Arguments) -> Arguments:
+    """Name the train split wherever the taskset's default is a split meant for scoring."""
+    result = dict(arguments)
+    for name, value in _config(env_id, arguments).taskset.model_dump().items():
+        is_default_split = name.endswith("split") and name not in arguments
+        if is_default_split and str(value).startswith(_SPLITS_FOR_SCORING):
+            result[name] = "train"
+    return result
+
+
+def _config(env_id: str, arguments: Arguments, **agents: Mapping[str, Any]) -> vf.EnvConfig:
+    """Return the env's config, given its taskset's arguments and the settings of its agents."""
     try:
         loaders.taskset_class(env_id)
-        return loaders.resolve_env_config({"taskset": {**arguments, "id": env_id}})
-    except (ModuleNotFoundError, AttributeError, TypeError, ValidationError) as error:
-        raise InputError(f"verifiers/{env_id}: {' '.join(str(error).split())}") from None
+        return loaders.resolve_env_config({"taskset": {**arguments, "id": env_id}, **agents})
+    except ValidationError as error:
+        # Its own message quotes the values, which may be keys.
+        faults = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
+        cause = "; ".join(faults)
+    except (ModuleNotFoundError, AttributeError, TypeError) as error:
+        cause = " ".join(str(error).split())
+    raise InputError(f"verifiers/{env_id}: {masked(cause)}")
 
 
-def _problems(env_id: str, arguments: Mapping[str, Any]) -> list[Problem]:
-    settings, config = {"taskset": {**arguments, "id": env_id}}, _config(env_id, arguments)
-    seats = agent_config_fields(config)
-    if len(seats) != 1:
-        raise refusal(env_id, f"several agents ({', '.join(seats)})")
-    [(name, seat)] = seats.items()
-    if seat.harness or loaders.default_harness_id(env_id) != "bash":
-        own = loaders.harness_class(config.agent_harnesses()[name].id)
-        if own.EXECUTES_CODE or own.NEEDS_CONTAINER:
-            raise refusal(env_id, "a sandbox for its harness")
-    local = {"harness": {"id": _HARNESS}, "runtime": {"type": "subprocess"}}
-    local |= {"model": None, "client": None}  # type: ignore[dict-item]
-    env = loaders.load_environment(loaders.resolve_env_config({**settings, name: local}))
-    tasks = list(env.taskset if env.taskset.bounded else env.taskset.take(_ENDLESS_TASKS))
-    shared = env.taskset.toolsets(env.taskset.config)
-    if not all(map(_is_plain, shared)):
-        raise refusal(env_id, _REMOTE_TOOLS)
-    env.taskset.toolsets = lambda config: []  # verifiers would serve them over MCP
+def _problems(env_id: str, arguments: Arguments) -> list[Problem]:
+    """Load the env, refuse it if it needs what it does not get here, and begin to serve it."""
+    env = _load_locally(env_id, arguments)
+    taskset = env.taskset
+    tasks = list(taskset if taskset.bounded else taskset.take(_MOST_ENDLESS_TASKS))
+
+    shared_toolsets = taskset.toolsets(taskset.config)
+    if not all(map(_is_plain, shared_toolsets)):
+        raise guard.refusal(env_id, guard.REMOTE_TOOLS)
+    taskset.toolsets = lambda config: []  # verifiers would serve them over MCP.
     for task in tasks:
-        if need := _need(task, dict(arguments)):
-            raise refusal(env_id, need)
-    for method in ("run", "run_background", "open_process", "write"):
-        watch(SubprocessRuntime, method)
-    host = _Host(env, shared, partial(guarded, env_id, dict(arguments)))
+        need = _need(task, arguments)
+        if need:
+            raise guard.refusal(env_id, need)
+    for method in _RUNTIME_METHODS:
+        guard.watch(SubprocessRuntime, method, guard.sandbox_need)
+
+    host = Host(env_id, arguments, env, shared_toolsets)
     return [
         Problem(
-            task.hash,
-            task.data.model_dump(mode="json"),
-            str(getattr(task.data, "answer", "") or ""),
-            partial(host.run, task),
+            content=task.hash,
+            fields=task.data.model_dump(mode="json"),
+            answer=str(getattr(task.data, "answer", "") or ""),
+            run=partial(host.run, task),
         )
         for task in tasks
     ]
 
 
-def _need(task: Any, arguments: dict[str, Any]) -> str | None:
+def _load_locally(env_id: str, arguments: Arguments) -> vf.Env:
+    """Load the env with our harness in place of its one agent's."""
+    config = _config(env_id, arguments)
+    agents = agent_config_fields(config)
+    if len(agents) != 1:
+        raise guard.refusal(env_id, f"several agents ({', '.join(agents)})")
+    [(name, agent)] = agents.items()
+
+    # An env that asks for no harness gets verifiers' shell, but does not depend on it.
+    asks_for_a_harness = agent.harness or loaders.default_harness_id(env_id) != "bash"
+    if asks_for_a_harness:
+        own_harness = loaders.harness_class(config.agent_harnesses()[name].id)
+        if own_harness.EXECUTES_CODE or own_harness.NEEDS_CONTAINER:
+            raise guard.refusal(env_id, "a sandbox for its harness")
+    return loaders.load_environment(_config(env_id, arguments, **{name: dict(_LOCAL_AGENT)}))
+
+
+def _need(task: vf.Task, arguments: Arguments) -> str | None:
+    """Return what the task needs and does not get here, if there is anything."""
     if task.NEEDS_CONTAINER or task.data.image:
         return "a sandbox"
     if not all(map(_is_plain, type(task).toolsets(task.config))):
-        return _REMOTE_TOOLS
+        return guard.REMOTE_TOOLS
     hooks = [task.setup, task.finalize, *task.hooks("metric"), *task.hooks("reward")]
-    if any(_reads_runtime(getattr(inspect.unwrap(hook), "__code__", None)) for hook in hooks):
-        return SANDBOX
-    return next(filter(None, (judge_need(judge, arguments) for judge in task.config.judges)), None)
+    if any(map(_uses_runtime, hooks)):
+        return guard.SANDBOX
+    for judge in task.config.judges:
+        need = guard.judge_need(judge, arguments)
+        if need:
+            return need
+    return None
 
 
-def _is_plain(toolset: Any) -> bool:
+def _is_plain(toolset: Toolset) -> bool:
+    """Say whether the tools are plain methods, which can be called in this process."""
     config = toolset.config
-    elsewhere = (
-        config.url or getattr(config, "colocated", False) or config.runtime.type != "subprocess"
-    )
-    return not elsewhere and type(toolset).register is Toolset.register
+    if config.url or getattr(config, "colocated", False) or config.runtime.type != "subprocess":
+        return False
+    return type(toolset).register is Toolset.register
+
+
+def _uses_runtime(hook: Callable[..., object]) -> bool:
+    """Say whether a hook reads its `runtime`. Many only take it, as their base class does."""
+    code = getattr(inspect.unwrap(hook), "__code__", None)
+    return code is not None and _loads_variable(code, "runtime")
 
 
 @cache
-def _reads_runtime(code: Any) -> bool:
-    """Many only take it, as the base class's signature has it."""
-    steps = dis.get_instructions(code) if code else ()
-    return any(step.opname.startswith("LOAD_FAST") and step.argval == "runtime" for step in steps)
-
-
-class _Host:
-    """Serves the env, and the model that it calls. Each episode's model has a name of its own."""
-
-    def __init__(self, env: Any, shared: list[Any], guard: Any) -> None:
-        self._shared, self._guard = shared, guard
-        self._env, self._asks, self._stack = env, dict[str, Ask](), AsyncExitStack()
-        self._client = in_background(self._start()).result()
-        atexit.register(lambda: in_background(self._stack.aclose()).result(timeout=10))
-
-    async def run(self, task: Any, ask: Ask) -> Outcome:
-        self._asks[model := secrets.token_hex(16)] = ask
-        try:
-            with self._guard():
-                own, task.toolsets = type(task).toolsets(task.config), lambda config: []
-                for toolset in own:
-                    await toolset.setup()
-                    await toolset.setup_task(task.data)
-                harness.TOOLSETS.set([*own, *self._shared])
-                episode = await self._env.run_episode(task, ModelContext(model, self._client))
-        finally:
-            del self._asks[model]
-        if not episode.ok:
-            error = [*(e for trace in episode.traces for e in trace.errors), *episode.errors][0]
-            raise RuntimeError(f"{error.type}: {error.message}\n{error.traceback or ''}")
-        if len(episode.traces) > 1:
-            raise InputError(
-                "It makes several attempts in an episode, and only one can be scored here."
-            )
-        [trace] = episode.traces
-        rewards = {name: reward.score for name, reward in trace.rewards.items() if reward}
-        return trace.reward, {**trace.metrics, **rewards}
-
-    async def _start(self) -> Any:
-        app = web.Application(client_max_size=2**26)
-        app.router.add_post("/v1/chat/completions", self._complete)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
-        await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        for toolset in self._shared:
-            await toolset.setup()
-        await self._stack.enter_async_context(self._env.serving())
-        self._stack.push_async_callback(runner.cleanup)
-        url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
-        return EvalClientConfig(base_url=url, api_key_var="GUESSGYM_NO_KEY")
-
-    async def _complete(self, request: Any) -> Any:
-        body = await request.json()
-        message = await self._asks[body["model"]](body["messages"], body.get("tools") or [])
-        choices = [{"index": 0, "finish_reason": "stop", "message": message}]
-        head = {"id": "0", "object": "chat.completion", "created": 0, "model": body["model"]}
-        return web.json_response({**head, "choices": choices})
+def _loads_variable(code: CodeType, name: str) -> bool:
+    return any(
+        instruction.opname.startswith("LOAD_FAST") and instruction.argval == name
+        for instruction in dis.get_instructions(code)
+    )

@@ -15,14 +15,15 @@ from guessgym.task import Example, Task
 
 @cache
 def _task(task_id: str, arguments: str) -> Task[Any]:
+    """Return the task with these arguments, which are JSON. A process loads it only once."""
     return load_task(task_id, json.loads(arguments))
 
 
 class GuessData(vf.TaskData):
-    """Enough to find the example again in a worker process."""
+    """This is enough to find an example again in a worker process."""
 
     task_id: str
-    arguments: str
+    arguments: str  # As JSON.
     split: str
     position: int
     level: str
@@ -30,75 +31,102 @@ class GuessData(vf.TaskData):
 
 
 class GuessTask(vf.Task[GuessData]):
-    def _locate(self) -> tuple[Task[Any], Example]:
+    """What verifiers calls a task is one of our examples."""
+
+    def locate(self) -> tuple[Task[Any], Example]:
+        """Return our task, and the example of it that this stands for."""
         task = _task(self.data.task_id, self.data.arguments)
         return task, task.examples(self.data.split)[self.data.position]
 
     @vf.reward
     async def guessgym_score(self, trace: vf.Trace) -> dict[str, float]:
-        # Weights depend on the arguments, so the rewards are recorded here and none is returned.
-        task, example = self._locate()
+        """Score the last reply."""
+        task, example = self.locate()
         *earlier, last = _replies(trace) or [""]
         metrics = task.score(task.after(example, earlier), last).metrics
         trace.record_metrics(metrics)
+        # Weights depend on the arguments, so the rewards are recorded here and none is returned.
         for name, weight in task.weights.items():
             trace.record_reward(name, metrics[name], weight)
         return {}
 
-    async def validate(self, runtime: Any) -> bool:
-        task, example = self._locate()
-        return task.score(example, task.gold_reply(example)).metrics[task.success_metric] == 1
+    async def validate(self, runtime: object) -> bool:
+        """Say whether the gold reply succeeds, for `vf-validate`."""
+        task, example = self.locate()
+        score = task.score(example, task.gold_reply(example))
+        return score.metrics[task.success_metric] == 1
 
 
 class LocalEnvConfig(vf.EnvConfig):
+    """Its agent runs on this host, where verifiers' default is a remote sandbox."""
+
     agent: vf.AgentConfig = vf.AgentConfig(runtime=vf.SubprocessConfig())
 
 
 class LocalEnv(vf.Env[LocalEnvConfig]):
-    async def run(self, task: Any, agents: Any) -> None:
-        own, example = task._locate()
+    """Our task takes the user's turns."""
+
+    async def run(self, task: GuessTask, agents: vf.Agents) -> None:
+        """Ask the agent, and ask again for as long as our task follows its reply up."""
+        our_task, example = task.locate()
         async with agents.agent.interaction(task) as interaction:
             segment = await interaction.turn()
-            while not segment.terminated and (
-                going_on := own.follow_up(example, _replies(interaction.trace)[-1])
-            ):
-                example, observation = going_on
+            while not segment.terminated:
+                reply = _replies(interaction.trace)[-1]
+                follow_up = our_task.follow_up(example, reply)
+                if not follow_up:
+                    break
+                example, observation = follow_up
                 segment = await interaction.turn(observation)
 
 
-def _replies(trace: Any) -> list[str]:
-    return [with_reasoning(m.content, m.reasoning_content) for m in trace.assistant_messages]
+def _replies(trace: vf.Trace) -> list[str]:
+    """Return what the model said in each turn, with its reasoning."""
+    return [
+        with_reasoning(message.content, message.reasoning_content)
+        for message in trace.assistant_messages
+    ]
 
 
 @cache
 def taskset_class(task_id: str) -> type:
-    own_fields = task_class(task_id).config_class.model_fields
+    """Return the task's taskset, whose config has the task's arguments and a `split`."""
     # verifiers keeps `system_prompt` for itself, as the path of a file.
-    fields = {n: f for n, f in own_fields.items() if n not in vf.TasksetConfig.model_fields}
-    definitions: dict[str, Any] = {name: (f.annotation, f) for name, f in fields.items()}
+    fields: dict[str, Any] = {
+        name: (field.annotation, field)
+        for name, field in task_class(task_id).config_class.model_fields.items()
+        if name not in vf.TasksetConfig.model_fields
+    }
+    # `vf-eval` gives only an id, and must get the eval split. A trainer has to ask for train.
     config_class = create_model(
-        "GuessTasksetConfig", __base__=vf.TasksetConfig, split=(str, "eval"), **definitions
+        "GuessTasksetConfig", __base__=vf.TasksetConfig, split=(str, "eval"), **fields
     )
 
     class GuessTaskset(vf.Taskset[GuessTask, config_class]):
+        """The examples of one split."""
+
         def load(self) -> Iterator[GuessTask]:
-            values = self.config.model_dump(mode="json", include=set(fields), exclude_unset=True)
-            arguments = json.dumps(values)
-            task = _task(task_id, arguments)
-            for position, example in enumerate(task.examples(self.config.split)):
-                chat = task.messages(example)
-                turns = {turn["role"]: turn["content"] for turn in chat}
-                data = GuessData(
-                    id=example.id,
-                    prompt=chat if task.shows_photos else turns["user"],
-                    system_prompt=turns.get("system"),
-                    task_id=task_id,
-                    arguments=arguments,
-                    split=self.config.split,
-                    position=position,
-                    level=example.level,
-                    answer=example.answer,
-                )
+            """Yield a task for each example."""
+            given = self.config.model_dump(mode="json", include=set(fields), exclude_unset=True)
+            for data in _examples_as_data(task_id, json.dumps(given), self.config.split):
                 yield GuessTask(data, self.config.task)
 
     return GuessTaskset
+
+
+def _examples_as_data(task_id: str, arguments: str, split: str) -> Iterator[GuessData]:
+    task = _task(task_id, arguments)
+    for position, example in enumerate(task.examples(split)):
+        chat = task.messages(example)
+        said_by = {message["role"]: message["content"] for message in chat}
+        yield GuessData(
+            id=example.id,
+            prompt=chat if task.shows_photos else said_by["user"],
+            system_prompt=said_by.get("system"),
+            task_id=task_id,
+            arguments=arguments,
+            split=split,
+            position=position,
+            level=example.level,
+            answer=example.answer,
+        )
