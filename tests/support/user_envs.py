@@ -143,3 +143,54 @@ class CallsInItsChat(Plain):
         said["tool_calls"] = [{"function": {"name": "look", "arguments": {"at": "lamp"}}}]
         chat = [{"role": "user", "content": "?"}, said, {"role": "tool", "content": "bright"}]
         return super().reset(**options)[0], {"messages": chat}
+
+
+class PaysALittle(Plain):
+    """Whatever the reply, an episode earns 0.01."""
+
+    def pay(self, action):
+        return 0.005
+
+    def blind_reply(self, rng):
+        return "a"
+
+
+class CountedAndFailing(Counted):
+    def pay(self, action):
+        raise RuntimeError("the env broke")
+
+
+class CountedAndSlow(Counted):
+    """Its reward depends on the seed and the reply. It counts the steps that wait at once."""
+
+    waiting = []
+    most_waiting = 0
+
+    def __init__(self, seconds=0.03, fails_on=None):
+        super().__init__()
+        self.seconds = seconds
+        self.fails_on = fails_on
+
+    def pay(self, action):
+        self.waiting.append(self)
+        CountedAndSlow.most_waiting = max(CountedAndSlow.most_waiting, len(self.waiting))
+        time.sleep(self.seconds)
+        self.waiting.remove(self)
+        if action == self.fails_on:
+            raise RuntimeError("the env broke")
+        return int(self.np_random.integers(10)) * len(action) / 100
+
+    def blind_reply(self, rng):
+        return rng.choice(["a", "bb"])
+
+
+class Masked(Plain):
+    """From its second turn on, it has a mask and lists no replies."""
+
+    def info(self):
+        return {"action_mask": [1, 0]}
+
+
+class NeedsAKey(Plain):
+    def __init__(self, api_key=None, service=None):
+        self.api_key = api_key
