@@ -14,8 +14,8 @@ from guessgym.game import HISTORIES, Game
 from guessgym.hashes import digest
 from guessgym.origin import file_arguments
 from guessgym.pool import EnvPool
-from guessgym.task import SPLITS, Example
-from guessgym.types import Case, Env
+from guessgym.task import SPLITS, Example, Messages
+from guessgym.types import Case, Env, Info
 
 _EPISODES = {"train": 100_000, "eval": 200}
 _FIRST_SEED = {"train": 1_000_000, "eval": 0}  # So the splits never share a seed.
@@ -33,29 +33,42 @@ _NOT_TEXT = (
 
 def plain_game(envs: EnvPool) -> "PlainGame":
     """Return the game of the envs in a pool, once they are seen to speak text."""
-    # Making an env of each split shows at once if either split's arguments are wrong.
-    with envs.borrow(SPLITS) as (env, _):
-        env_class = type(env.unwrapped).__name__
-        history = (env.metadata or {}).get("history")
-        if history not in (None, *HISTORIES):
-            raise unknown(f'metadata["history"] of {env_class}', str(history), HISTORIES)
-        _require_text(env, env_class)
-    return PlainGame(envs=envs, history=history, env_class=env_class)
+    try:
+        # Making an env of each split shows at once if either split's arguments are wrong.
+        with envs.borrow(SPLITS) as (env, _):
+            env_class = type(env.unwrapped).__name__
+            _require_text(env, env_class)
+            return PlainGame(envs=envs, history=_history(env, env_class), env_class=env_class)
+    except BaseException:
+        envs.close()
+        raise
+
+
+def _history(env: Env, env_class: str) -> str | None:
+    """Return how much of an episode the env wants its player to see, if it says."""
+    history: str | None = (env.metadata or {}).get("history")
+    if history not in (None, *HISTORIES):
+        raise unknown(f'metadata["history"] of {env_class}', str(history), HISTORIES)
+    return history
 
 
 def _require_text(env: Env, env_class: str) -> None:
+    """Refuse an env whose observations or actions are numbers, and say how to wrap it."""
     for part in ("observation", "action"):
         space = getattr(env, f"{part}_space", None)
         if isinstance(space, _NOT_TEXT):
             raise InputError(
                 f"{env_class} has a {type(space).__name__} {part} space. A language "
-                "model needs observations and actions that are text (str)."
+                "model needs observations and actions that are text (str). Wrap it in "
+                "guessgym_examples.toy_text.AsText, as docs/games.md shows. Gymnasium's Taxi and "
+                "FrozenLake come wrapped, as guessgym_examples.toy_text:taxi and "
+                "guessgym_examples.toy_text:frozen_lake."
             )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PlainGame(Game):
-    """It has no rows: a case is a seed."""
+    """A plain game has no rows: each of its cases is a seed."""
 
     env_class: str
 
@@ -69,9 +82,11 @@ class PlainGame(Game):
         return replace(self, envs=EnvPool(make_on_thread, self.envs.splits_are_alike))
 
     def size(self, split: str) -> int:
+        """Return how many seeds `split` has by default."""
         return _EPISODES[split]
 
     def example(self, split: str, position: int) -> Example:
+        """Return an example that is only a name, since the env makes the prompt."""
         return Example(f"seed={_FIRST_SEED[split] + position}", "")
 
     def sample(self, split: str, limit: int) -> list[Case]:
@@ -80,6 +95,7 @@ class PlainGame(Game):
         return [Case(split, position) for position in range(count)]
 
     def data_hash(self) -> str:
+        """Return a hash of the env's class, of its arguments, and of the files that these name."""
         train = self.origin.arguments
         held_out = self.origin.eval_arguments
         return digest(
@@ -91,9 +107,21 @@ class PlainGame(Game):
         )
 
     def reset(self, env: Env, case: Case) -> tuple[object, dict[str, Any]]:
+        """Reset `env` with the case's seed."""
         return env.reset(seed=_FIRST_SEED[case.split] + case.position)
 
+    def messages(self, env: Env, observation: object, info: Info) -> Messages | None:
+        """Return the env's own chat, if it keeps one. Refuse an `info` that a model can't obey."""
+        if info.get("action_mask") is not None and info.get("legal_replies") is None:
+            raise InputError(
+                f'{self.env_class} gives info["action_mask"], but nothing says which reply each '
+                'of its entries stands for. List the allowed replies in info["legal_replies"], '
+                "as guessgym_examples.toy_text.AsText does."
+            )
+        return super().messages(env, observation, info)
+
     def random_replies(self, env: Env, rng: random.Random) -> Sequence[str]:
+        """Return one reply from the env's `blind_reply`, if it has that method."""
         if not env.has_wrapper_attr("blind_reply"):
             return ()
         reply = env.get_wrapper_attr("blind_reply")(rng)
