@@ -1,27 +1,40 @@
-"""An env on a thread of its own, where it is also made, as its connections may demand."""
+"""An env on a thread of its own, so that the steps of many envs wait side by side."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from contextvars import copy_context
+from functools import partial
+from typing import Any, TypeVar
 
 import gymnasium
 
 from guessgym.types import Env
 
+Result = TypeVar("Result")
+
 
 class OnItsOwnThread(gymnasium.Wrapper[Any, str, Any, str]):
-    """`step` returns a future, so that the steps of many wait side by side."""
+    """The env is also made and closed on its thread, as a database connection may demand."""
 
     def __init__(self, make: Callable[[], Env]) -> None:
-        self._thread = ThreadPoolExecutor(1)
-        super().__init__(self._thread.submit(make).result())
+        self._thread = ThreadPoolExecutor(max_workers=1)
+        self._context = copy_context()  # The env sees the same context variables on any thread.
+        super().__init__(self._begin(make).result())
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        return self._thread.submit(self.env.reset, seed=seed, options=options).result()
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Reset the env, and wait for the result."""
+        return self._begin(partial(self.env.reset, seed=seed, options=options)).result()
 
-    def step(self, action: str) -> Future[Any]:  # type: ignore[override]
-        return self._thread.submit(self.env.step, action)
+    def step(self, action: str) -> Future[object]:  # type: ignore[override]
+        """Begin a step, and return the future of its result."""
+        return self._begin(partial(self.env.step, action))
 
     def close(self) -> None:
-        self._thread.submit(self.env.close).result()
-        self._thread.shutdown()
+        """Close the env once its last step has ended, and end the thread."""
+        with self._thread:
+            self._begin(self.env.close).result()
+
+    def _begin(self, call: Callable[[], Result]) -> Future[Result]:
+        return self._thread.submit(self._context.run, call)

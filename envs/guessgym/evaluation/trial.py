@@ -1,73 +1,102 @@
-"""Trying an environment out before training, for faults that would otherwise be silent."""
+"""Try an environment out before it is used, for faults that would otherwise be silent."""
 
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 
 from guessgym.adapters.plain import PlainGame
 from guessgym.game import Game
 from guessgym.rollouts import Rollout, scripted, seeded_play
 from guessgym.types import Case
 
-_JUNK = ("banana", "nan")
+_JUNK_REPLIES = ("banana", "nan")
 _CASES_FOR_JUNK = 12
-_REPLAYED = [Case("train", position) for position in range(3)]
-_SLOW_SECONDS = 0.02  # a step, spent waiting
+_CASES_REPLAYED = 3
+_SLOW_SECONDS = 0.02  # A step is slow if it spends longer than this on waiting.
 
 
 def try_out(game: Game) -> Iterator[str]:
     """Yield a warning for each fault that playing a few episodes shows."""
     if game.has_examples and game.one_turn and not game.judge:
-        yield from _junk(game)
+        for junk in _JUNK_REPLIES:
+            yield from _paid_junk(game, junk)
+    if isinstance(game, PlainGame):
+        yield from _unlike_replays(game)
+
+
+def on_threads_if_it_waits(game: Game, split: str = "train") -> Game:
+    """Return the game with its envs on threads, if its steps wait and it plays alike there.
+
+    The caller closes the game that is returned.
+    """
     if not isinstance(game, PlainGame):
-        return
-    alone = _one_by_one(game)
-    again = _one_by_one(game)
-    if [r.text for r in alone] != [r.text for r in again]:
+        return game
+    cases = _first_cases(split)
+    threaded = game.on_threads()
+    # On threads, an env may fail because it shares a connection, or uses signals. If it fails
+    # without them too, the caller meets that error in its own episodes.
+    with suppress(Exception), ExitStack() as unless_chosen:
+        unless_chosen.callback(threaded.close)
+        if _gains_from_threads(game, threaded, cases):
+            unless_chosen.pop_all()
+            game.close()
+            return threaded
+    return game
+
+
+def _gains_from_threads(game: Game, threaded: Game, cases: Sequence[Case]) -> bool:
+    """Say whether the steps mostly wait, and threads leave the episodes as they are."""
+    waited_before = _seconds_waited()
+    alone = _one_by_one(game, cases)
+    waited = _seconds_waited() - waited_before
+    steps = sum(rollout.metrics["turns"] for rollout in alone)
+    if waited <= _SLOW_SECONDS * steps:
+        return False
+    if seeded_play(threaded, cases) == alone:
+        return True
+    differs_without_threads_too = _one_by_one(game, cases) != alone
+    return differs_without_threads_too
+
+
+def _seconds_waited() -> float:
+    """Read a clock that runs only while this process does not compute."""
+    return time.monotonic() - time.process_time()
+
+
+def _unlike_replays(game: Game) -> Iterator[str]:
+    """Warn if an episode depends on more than its seed and its replies."""
+    cases = _first_cases("train")
+    alone = _one_by_one(game, cases)
+    again = _one_by_one(game, cases)
+    if [rollout.text for rollout in alone] != [rollout.text for rollout in again]:
         yield (
             "The env begins differently for one seed, so a group compares unlike episodes. In "
             "reset, call super().reset(seed=seed), and draw from self.np_random."
         )
-    elif alone == again and seeded_play(game, _REPLAYED) != alone:
+    elif alone == again and seeded_play(game, cases) != alone:
         yield (
             "Episodes change each other when they run side by side, so rewards may be wrong. Keep "
             "all state on self, not in a class or a global, and draw from self.np_random."
         )
 
 
-def on_threads_if_it_waits(game: Game) -> Game:
-    """Return the game with its envs on threads, if its steps wait and it plays alike there."""
-    if not isinstance(game, PlainGame):
-        return game
-    before = _waiting()
-    alone = _one_by_one(game)
-    steps = sum(rollout.metrics["turns"] for rollout in alone)
-    if (_waiting() - before) / steps <= _SLOW_SECONDS:
-        return game
-
-    threaded = game.on_threads()
-    with suppress(Exception):  # It may share a connection, or use signals.
-        is_random = _one_by_one(game) != alone
-        if seeded_play(threaded, _REPLAYED) == alone or is_random:
-            game.close()
-            return threaded
-    threaded.close()
-    return game
+def _paid_junk(game: Game, junk: str) -> Iterator[str]:
+    """Warn if the reply `junk` succeeds where it is not the answer."""
+    cases = _first_cases("train", min(game.size("train"), _CASES_FOR_JUNK))
+    reply = str(game.typed(junk))
+    played = scripted(game, cases, lambda episode: reply)
+    paid = [
+        rollout
+        for rollout in played
+        if rollout.metrics[game.success_metric] >= 1 and junk not in rollout.answer.lower()
+    ]
+    if paid:
+        yield f"The junk reply {junk!r} earns full reward on {len(paid)} of {len(played)} rows."
 
 
-def _one_by_one(game: Game) -> list[Rollout]:
-    return [rollout for case in _REPLAYED for rollout in seeded_play(game, [case])]
+def _first_cases(split: str, count: int = _CASES_REPLAYED) -> list[Case]:
+    return [Case(split, position) for position in range(count)]
 
 
-def _waiting() -> float:
-    return time.monotonic() - time.process_time()
-
-
-def _junk(game: Game) -> Iterator[str]:
-    cases = [Case("train", n) for n in range(min(game.size("train"), _CASES_FOR_JUNK))]
-    for junk in _JUNK:
-        played = scripted(game, cases, lambda _, junk=junk: str(game.typed(junk)))  # type: ignore[misc]
-        if paid := sum(
-            r.metrics[game.success_metric] >= 1 and junk not in r.answer.lower() for r in played
-        ):
-            yield f"The junk reply {junk!r} earns full reward on {paid} of {len(played)} rows."
+def _one_by_one(game: Game, cases: Sequence[Case]) -> list[Rollout]:
+    return [rollout for case in cases for rollout in seeded_play(game, [case])]

@@ -46,6 +46,7 @@ def test_unlike_episodes_are_found_and_the_change_is_named(name, advice):
 @pytest.mark.parametrize(
     ("name", "together"), [("SlowWithAConnection", True), ("SlowWithASharedConnection", False)]
 )
+@pytest.mark.slow
 def test_slow_steps_wait_side_by_side_where_the_env_allows(name, together):
     assert not list(try_out(game(name)))
     slow = on_threads_if_it_waits(game(name))
@@ -54,6 +55,7 @@ def test_slow_steps_wait_side_by_side_where_the_env_allows(name, together):
     assert (user_envs.SlowWithAConnection.most > 1) == together
 
 
+@pytest.mark.slow
 def test_a_run_opens_few_envs_and_closes_all(quick):
     train(quick(env_id="user_envs:Counted", env_args=None, max_eval_examples=100, max_steps=1))
     gc.collect()
@@ -87,6 +89,7 @@ def test_json_stays_valid(name, server, cli):
         ("Exits", "sys.exit(0)"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_return_is_one_message_with_its_episode(name, cause, tiny_model, cli):
     status, _, errors = cli(
         "train", "--env", f"user_envs:{name}", "--model_name_or_path", tiny_model
@@ -94,6 +97,7 @@ def test_a_wrong_return_is_one_message_with_its_episode(name, cause, tiny_model,
     assert status == 2 and cause in errors and "seed=1000000" in errors
 
 
+@pytest.mark.slow
 def test_an_env_that_hangs_is_stopped_and_says_where(quick):
     main = threading.main_thread().ident
     pay = user_envs.Hangs.pay
@@ -113,6 +117,7 @@ def test_an_apis_reasoning_is_kept_from_the_env_but_not_from_the_transcript(serv
     assert "<think>Hm.</think>a" in (tmp_path / "rollouts.jsonl").read_text()
 
 
+@pytest.mark.slow
 def test_an_argument_given_to_eval_wins_over_the_runs_eval_arguments(quick, tmp_path):
     train(quick(env_id="games:Echo", env_args=None, eval_env_args='{"turns": 3}', max_steps=0))
     again = reopen(RunFolder(tmp_path / "run").read_run(), None, {"turns": 1})
@@ -122,6 +127,7 @@ def test_an_argument_given_to_eval_wins_over_the_runs_eval_arguments(quick, tmp_
 @pytest.mark.parametrize(
     ("name", "junk"), [("game_of_life_halting", "banana"), ("complex_arithmetic", "nan")]
 )
+@pytest.mark.slow
 def test_junk_that_earns_full_reward_is_warned_of(name, junk):
     assert any(
         repr(junk) in said for said in try_out(open_game(f"reasoning-gym/{name}", {"size": 20}))
@@ -152,6 +158,7 @@ def test_generators_without_one_answer_get_room_and_a_composite_works():
     }
 
 
+@pytest.mark.slow
 def test_a_taskset_whose_default_is_its_test_set_trains_on_train():
     own, foreign = open_game("word_count", {}), open_game("verifiers/word_count", {})
     assert [foreign.size(s) for s in ("train", "eval")] == [own.size(s) for s in ("train", "eval")]
