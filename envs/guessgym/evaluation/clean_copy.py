@@ -1,33 +1,69 @@
-"""A task's two splits as files, without the train rows that nearly copy one in eval."""
+"""Write a task's two splits as files, without the train rows that copy one in eval."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
+from guessgym.batching import batched
 from guessgym.errors import InputError
-from guessgym.evaluation.classical import MAX_TRAIN_EXAMPLES, near_duplicates
+from guessgym.evaluation.classical import MAX_TRAIN_EXAMPLES, fingerprint, near_duplicates
 from guessgym.evaluation.similar_photos import similar_photos
 from guessgym.files import json_line, write_atomically
 from guessgym.game import Game
+from guessgym.task import Example
 
 
-def write_clean_copy(game: Game, folder: Path) -> dict[str, Any]:
-    """Eval stays whole, so that scores on it remain comparable."""
-    if not (task := game.task) or not game.labels:
+class CleanCopy(TypedDict):
+    """The two files that were written, and how many rows of train were left out."""
+
+    train: str
+    eval: str
+    removed: int
+
+
+def write_clean_copy(game: Game, folder: Path) -> CleanCopy:
+    """Write both splits to `folder`. Eval stays whole, so that scores on it remain comparable."""
+    if not (game.task and game.rows and game.labels):
         raise InputError("--write-clean needs a task with labels.")
-    files = {split: folder / f"{split}.jsonl" for split in ("train", "eval")}
-    if taken := next((file for file in files.values() if file.exists()), None):
-        raise InputError(f"{taken} exists. Choose another folder.")
-    train, held_out = task.examples("train"), task.examples("eval")
-    find = similar_photos if task.shows_photos else near_duplicates
-    copies = {example.text for example in held_out}
-    for start in range(0, len(held_out), MAX_TRAIN_EXAMPLES):  # sides swapped, to find every copy
-        copies |= {copy.text for copy, _ in find(held_out[start:], train)}
+    train_file = folder / "train.jsonl"
+    eval_file = folder / "eval.jsonl"
+    for file in (train_file, eval_file):
+        if file.exists():
+            raise InputError(f"{file} exists. Choose another folder.")
+
+    train = game.rows.train
+    held_out = game.rows.eval
+    if game.shows_photos:
+        copies = _copied_photos(train, held_out)
+        column = "image_path"
+    else:
+        copies = _copied_texts(train, held_out)
+        column = "text"
     kept = [example for example in train if example.text not in copies]
-    text = "image_path" if task.shows_photos else "text"
-    for file, examples in zip(files.values(), (kept, held_out), strict=True):
-        rows = ({text: e.text, "label": e.answer, "level": e.level} for e in examples)
-        write_atomically(file, "".join(map(json_line, rows)))
-    return {
-        **{split: str(file) for split, file in files.items()},
-        "removed": len(train) - len(kept),
-    }
+
+    _write(train_file, kept, column)
+    _write(eval_file, held_out, column)
+    return {"train": str(train_file), "eval": str(eval_file), "removed": len(train) - len(kept)}
+
+
+def _copied_photos(train: Sequence[Example], held_out: Sequence[Example]) -> set[str]:
+    """Return the paths in train whose photo eval has too, or nearly has."""
+    # The sides are swapped, so that every copy in train is found, and not only the nearest.
+    return {copy.text for copy, _ in similar_photos(held_out, train)}
+
+
+def _copied_texts(train: Sequence[Example], held_out: Sequence[Example]) -> set[str]:
+    """Return the texts of train that eval has too, or nearly has."""
+    in_eval = {fingerprint(example.text) for example in held_out}
+    copies = {example.text for example in train if fingerprint(example.text) in in_eval}
+    for originals in batched(held_out, MAX_TRAIN_EXAMPLES):
+        copies |= {copy.text for copy, _ in near_duplicates(originals, train)}
+    return copies
+
+
+def _write(file: Path, examples: Sequence[Example], column: str) -> None:
+    lines = [
+        json_line({column: example.text, "label": example.answer, "level": example.level})
+        for example in examples
+    ]
+    write_atomically(file, "".join(lines))

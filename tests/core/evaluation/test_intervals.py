@@ -85,6 +85,7 @@ def test_the_audit_finds_words_and_copies_in_such_a_script():
     assert list(near_duplicates(train, held_out)) == [(held_out[1], train[2])]
 
 
+@pytest.mark.slow
 def test_two_thousand_labels_need_little_memory():
     rng = random.Random(0)
 
