@@ -214,19 +214,34 @@ def test_a_lora_weights_gradient(build, dtype, rows, rank, columns):
 @each_type
 @pytest.mark.parametrize("width", [6, 64, 200])
 @pytest.mark.parametrize("has_factors", [False, True])
-def test_rounding_to_int8_and_back(build, dtype, width, has_factors):
-    rows, onto = torch.randn(2, 9, width).to(dtype)
+def test_rounding_to_int8(build, dtype, width, has_factors):
+    rows = torch.randn(9, width).to(dtype)
     rows[0] = 0
     factors = 1 + torch.rand(1, width + -width % 64) if has_factors else None
     integers, scales = compiled.quantize(rows, factors)
     expected_integers, expected_scales = plain.quantize(rows, factors)
     torch.testing.assert_close(scales, expected_scales)
     assert (integers == expected_integers).float().mean() > 0.99  # but for rounding at an edge
-    inverse = 1 / factors if has_factors else None
-    for kernels in (compiled, plain):
-        restored = torch.empty(9, width)
-        kernels.dequantize(integers.int(), scales, inverse, onto, restored)
-        assert (restored - onto - rows).norm() < 0.015 * rows.float().norm()
+    restored = plain.hadamard(integers * scales / (factors if has_factors else 1))[:, :width]
+    assert (restored - rows).norm() < 0.015 * rows.float().norm()
+
+
+@pytest.mark.parametrize("vnni", [False, True])
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(0, 64, 6), (7, 64, 70), (259, 832, 500)])
+def test_int8_matmul(build, monkeypatch, vnni, transposed, rows, depth, columns):
+    monkeypatch.setattr(library.load(), "has_vnni", vnni and library.load().has_vnni)
+    padded = columns + -columns % 64
+    given = torch.randint(-127, 128, (rows, depth), dtype=torch.int8)
+    weights = torch.randint(-127, 128, (depth, padded), dtype=torch.int8)
+    given[:1] = weights[:, 0] = -127  # the largest sum there is
+    if not transposed:
+        weights = weights.T.contiguous().T
+    operands = given, torch.rand(rows, 1) / 1e5, weights, torch.rand(1, padded)
+    onto, ours, expected = torch.randn(3, rows, columns)
+    compiled.multiply_int8(*operands, onto, ours)
+    plain.multiply_int8(*operands, onto, expected)
+    torch.testing.assert_close(ours, expected)
 
 
 @pytest.mark.parametrize("fault", [torch.nan, torch.inf])

@@ -51,8 +51,7 @@ def test_it_is_near_the_exact_model_in_bf16():
     assert max(distances(*quantized_and_exact(dtype=torch.bfloat16))) < 0.1
 
 
-def test_it_needs_neither_the_c_kernels_nor_an_int8_matmul(plain_kernels, monkeypatch):
-    monkeypatch.setattr(int8, "has_fast_int8", lambda device: False)
+def test_it_needs_no_c_kernels(plain_kernels):
     assert max(distances(*quantized_and_exact())) < 0.1
 
 

@@ -9,8 +9,10 @@ from guessgym_train.engine.tree.kernels import plain
 from guessgym_train.engine.tree.kernels.library import loaded
 from guessgym_train.engine.tree.kernels.queries import Queries
 
+_CACHE_LINE = 64  # bytes
 _WIDEST_HEAD = 256  # as in c/tree.h
 _VECTORS_AT_ONCE = 4  # of a head, in c/decoding.c
+_PARTS_A_THREAD = 2  # of the columns of an int8 matmul, so that a slow core can take fewer
 
 
 def norm(rows: Tensor, weight: Tensor, epsilon: float, dtype: torch.dtype) -> Tensor:
@@ -122,15 +124,25 @@ def quantize(rows: Tensor, factors: Tensor | None) -> tuple[Tensor, Tensor]:
     """Return `hadamard(rows) * factors` as int8 numbers, and a column of the rows' scales."""
     count, width = rows.shape
     padded_width = width + -width % plain.ROTATED
-    integers = torch.empty(count, padded_width, dtype=torch.int8)
+    # Rows that lie a power of two apart would collide in the cache.
+    integers = torch.empty(count, padded_width + _CACHE_LINE, dtype=torch.int8)[:, :padded_width]
     scales = torch.empty(count, 1, dtype=torch.float32)
     scratch = torch.empty(torch.get_num_threads(), padded_width, dtype=torch.float32)
     loaded().run("quantize", rows, factors, integers, scales, scratch)
     return integers, scales
 
 
-def dequantize(
-    sums: Tensor, scales: Tensor, factors: Tensor | None, onto: Tensor | None, out: Tensor
+def multiply_int8(
+    rows: Tensor,
+    row_scales: Tensor,
+    weights: Tensor,
+    factors: Tensor | None,
+    onto: Tensor | None,
+    out: Tensor,
 ) -> None:
-    """Write `onto + hadamard(sums * scales * factors)` to `out`, without the padding."""
-    loaded().run("dequantize", sums, scales, factors, onto, out)
+    """Write `onto + hadamard(rows @ weights * row_scales * factors)` to `out`, less the padding."""
+    is_transposed = weights.is_contiguous()  # A linear layer holds columns × depth.
+    held = weights if is_transposed else weights.T
+    product = rows, row_scales, held, is_transposed, factors, onto, out
+    parts = _PARTS_A_THREAD * torch.get_num_threads()
+    loaded().run("multiply_int8", *product, parts, loaded().has_vnni)

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from guessgym_train.engine.tree.kernels import kernels_for
+from guessgym_train.engine.tree.kernels import kernels_for, library
 from guessgym_train.engine.tree.kernels.low_rank import LowRank
 from guessgym_train.engine.tree.kernels.plain import ROTATED, hadamard_matrix
 from guessgym_train.engine.tree.kernels.weights import Weights
@@ -26,9 +26,9 @@ _MADV_PAGEOUT = 21  # of Linux
 
 
 def has_fast_int8(device: torch.device) -> bool:
-    """Return whether PyTorch has a fast int8 matmul here. On a CPU it needs AVX-512 VNNI."""
-    has_vnni = bool(torch.cpu.get_capabilities().get("avx512_vnni"))
-    return device.type == "cpu" and has_vnni and torch.backends.mkldnn.is_available()
+    """Return whether the device is a CPU with VNNI, on which int8 is much faster than float32."""
+    kernels = library.load() if device.type == "cpu" else None
+    return kernels is not None and kernels.has_vnni
 
 
 class QuantizedWeight(nn.Parameter):
@@ -111,8 +111,7 @@ class Int8Weights(Weights):
         weights = self.rounded()
         kernels = kernels_for(rows)
         integers, row_scales = kernels.quantize(rows, None)
-        sums = _integer_product(integers, weights.integers.T)
-        kernels.dequantize(sums, row_scales, weights.scales, onto, out)
+        kernels.multiply_int8(integers, row_scales, weights.integers.T, weights.scales, onto, out)
         if update:
             update.add_to(out, rows, between)
 
@@ -139,8 +138,7 @@ class _Int8Transposed(Weights):
         weights = self._original.rounded()
         kernels = kernels_for(rows)
         integers, row_scales = kernels.quantize(rows, weights.scales)
-        sums = _integer_product(integers, weights.integers)
-        kernels.dequantize(sums, row_scales, None, onto, out)
+        kernels.multiply_int8(integers, row_scales, weights.integers, None, onto, out)
         if update:
             update.add_to(out, rows, between)
 
@@ -159,16 +157,6 @@ def _round(matrices: Sequence[Tensor]) -> _Rounded:
         piece = (rotation @ piece.unflatten(0, (-1, ROTATED))).flatten(0, 1)
         integers[rows], scales[rows] = kernels_for(piece).quantize(piece, None)
     return _Rounded(integers, scales.view(1, -1))
-
-
-def _integer_product(left: Tensor, right: Tensor) -> Tensor:
-    """Return the int32 product of int8 matrices."""
-    if has_fast_int8(left.device):
-        return torch._int_mm(left, right)
-    # This saves no time, but still the memory.
-    left = left.float()
-    parts = [left @ piece.float() for piece in right.split(_ROWS_AT_ONCE, dim=1)]
-    return torch.cat(parts, dim=1).int()
 
 
 def _page_out(weight: Tensor) -> None:

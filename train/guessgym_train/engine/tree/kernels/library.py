@@ -35,6 +35,12 @@ class Library:
         """Whether it multiplies bf16 numbers as they are, two at a time."""
         return bool(self._constant("has_pairs"))
 
+    @cached_property
+    def has_vnni(self) -> bool:
+        """Whether it multiplies int8 numbers with x86's instruction for that."""
+        feature = "avx512_vnni" if self.lanes == 16 else "avx_vnni"
+        return bool(self._constant("knows_vnni") and torch.cpu.get_capabilities().get(feature))
+
     def attention_scratch_bytes(self, keys: int, depth: int) -> int:
         """Return the memory that a thread needs for so many keys, on paths of up to `depth`."""
         function = self._kernels.attention_scratch_bytes

@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from guessgym_train.engine.tree.kernels.queries import Queries
 
-ROTATED = 64  # numbers that one Hadamard rotation mixes, as in c/int8.c
+ROTATED = 64  # numbers that one Hadamard rotation mixes, as in c/hadamard.h
+_CONVERTED = 512  # columns of int8 weights that are in float32 together
 
 
 def norm(rows: Tensor, weight: Tensor, epsilon: float, dtype: torch.dtype) -> Tensor:
@@ -123,14 +124,22 @@ def quantize(rows: Tensor, factors: Tensor | None) -> tuple[Tensor, Tensor]:
     return (rotated / scales).round().to(torch.int8), scales
 
 
-def dequantize(
-    sums: Tensor, scales: Tensor, factors: Tensor | None, onto: Tensor | None, out: Tensor
+def multiply_int8(
+    rows: Tensor,
+    row_scales: Tensor,
+    weights: Tensor,
+    factors: Tensor | None,
+    onto: Tensor | None,
+    out: Tensor,
 ) -> None:
-    """Write `onto + hadamard(sums * scales * factors)` to `out`, without the padding."""
-    scaled = sums * scales
+    """Write `onto + hadamard(rows @ weights * row_scales * factors)` to `out`, less the padding."""
+    # PyTorch has a fast int8 matmul only on a few devices. This saves no time, but still memory.
+    rows = rows.float()
+    sums = torch.cat([rows @ piece.float() for piece in weights.split(_CONVERTED, dim=1)], dim=1)
+    sums *= row_scales
     if factors is not None:
-        scaled *= factors
-    rotated = hadamard(scaled)[:, : out.shape[1]]
+        sums *= factors
+    rotated = hadamard(sums)[:, : out.shape[1]]
     out.copy_(rotated if onto is None else rotated + onto)
 
 

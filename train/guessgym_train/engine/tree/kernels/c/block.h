@@ -224,7 +224,8 @@ INLINE void store_sums(const Block *block, Matrix target) {
             }
             transpose(square);
             for (int n = 0; n < least(LANES, block->lanes - first); n++) {
-                store(target, block->row[first + n], block->column[first + n] + c, left, square[n]);
+                const int lane = first + n;
+                store(target, block->row[lane], block->column[lane] + c, left, square[n]);
             }
         }
     }

@@ -5,6 +5,7 @@
 #include "int8.c"
 #include "matmul.c"
 #include "outer.c"
+#include "quantize.c"
 #include "ranks.c"
 #include "rows.c"
 

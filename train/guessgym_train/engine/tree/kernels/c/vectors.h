@@ -49,7 +49,7 @@ typedef VECTOR_OF(float) vec;
 typedef VECTOR_OF(int32_t) ivec;
 typedef VECTOR_OF(uint32_t) uvec;
 typedef VECTOR_OF(uint16_t) bf16vec;
-typedef VECTOR_OF(int8_t) int8vec;
+typedef VECTOR_OF(uint8_t) bytevec;
 
 /* Adding this to a small float rounds it to an integer, which is then in the lowest bits. */
 #define ROUNDER 0x1.8p23f
@@ -123,6 +123,16 @@ INLINE uvec widened(bf16vec v) {
     return (uvec)_mm512_cvtepu16_epi32((__m256i)v);
 #elif defined(__AVX2__)
     return (uvec)_mm256_cvtepu16_epi32((__m128i)v);
+#else
+    return __builtin_convertvector(v, uvec);
+#endif
+}
+
+INLINE uvec widened_bytes(bytevec v) {
+#if defined(__AVX512F__)
+    return (uvec)_mm512_cvtepu8_epi32((__m128i)v);
+#elif defined(__AVX2__)
+    return (uvec)_mm256_cvtepu8_epi32((__m128i){(int64_t)v});
 #else
     return __builtin_convertvector(v, uvec);
 #endif
