@@ -1,6 +1,7 @@
 """Time and memory of making the beer environment from files of 10,000 and 100,000 rows."""
 
 import multiprocessing
+import resource
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -14,7 +15,8 @@ from guessgym.terminal import print_table
 
 
 def write_files(folder: Path, count: int) -> None:
-    import pandas
+    """Write `count` beer rows in each format."""
+    import pandas  # Only this process needs it, and the others' memory is measured.
 
     table = pandas.read_json(STARTER_SET, lines=True).sample(count, replace=True, random_state=0)
     table["aliases"] = table["aliases"].str.join("; ")
@@ -24,9 +26,9 @@ def write_files(folder: Path, count: int) -> None:
 
 
 def load(path: Path) -> list[str]:
-    import resource
-
-    before, started = psutil.Process().memory_info().rss, time.perf_counter()
+    """Make the env, and return the cells of its seconds and of the megabytes that it added."""
+    before = psutil.Process().memory_info().rss
+    started = time.perf_counter()
     gymnasium.make("CzechBeer-v0", dataset_path=path)
     seconds = time.perf_counter() - started
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)
@@ -34,6 +36,7 @@ def load(path: Path) -> list[str]:
 
 
 def main() -> None:
+    """Load each file in a new process."""
     rows = []
     context = multiprocessing.get_context("spawn")
     with (
