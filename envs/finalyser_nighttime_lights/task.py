@@ -12,7 +12,8 @@ from pydantic import Field
 from finalyser_nighttime_lights.amounts import read_amount
 from finalyser_nighttime_lights.features import measure_all
 from finalyser_nighttime_lights.gdp import read_gdp
-from guessgym.data.splits import capped, grouped, shuffled
+from guessgym.data.copies import short_hash
+from guessgym.data.splits import capped, grouped, hold_out, in_hash_order
 from guessgym.errors import InputError, first_few, warn
 from guessgym.task import Example, PathText, Task, TaskConfig
 
@@ -23,6 +24,8 @@ _LOG_RANGE = 2  # powers of ten at which the log accuracy reaches 0
 
 
 class NighttimeLightsConfig(TaskConfig):
+    """The arguments of `NighttimeLights`."""
+
     root_path: PathText = Field("", description="folder of images and gdp_melted.csv (needed)")
     max_examples: int = Field(-1, ge=-1, description="cap on each split; -1 for all")
     test_size: float = Field(0.2, gt=0, lt=1, description="share of country-years held out")
@@ -33,10 +36,18 @@ class NighttimeLightsConfig(TaskConfig):
 
 
 class _Picture(NamedTuple):
+    """An image file, with the GDP of its country in its year."""
+
     path: Path
     country: str
     year: int
     gdp: float
+    position: int
+
+    @property
+    def fingerprints(self) -> tuple[str, ...]:
+        """Images of one country and year are rotations of each other, so they are copies."""
+        return (short_hash(f"night lights of {self.country} in {self.year}"),)
 
 
 class NighttimeLights(Task[NighttimeLightsConfig]):
@@ -53,6 +64,7 @@ class NighttimeLights(Task[NighttimeLightsConfig]):
     )
 
     def load(self) -> tuple[list[Example], list[Example]]:
+        """Find the images that have a GDP value, and split them by country and year."""
         config = self.config
         if not config.root_path:
             raise InputError(
@@ -60,15 +72,19 @@ class NighttimeLights(Task[NighttimeLightsConfig]):
                 "abhijeetdtu/country-nightlight-dataset."
             )
         root = Path(config.root_path).expanduser()
-        # Copies of one image are rotations of it, so they stay on one side.
-        groups = shuffled(grouped(self._pictures(root), lambda p: (p.country, p.year)), config.seed)
-        cut = min(max(round(len(groups) * config.test_size), 1), len(groups) - 1)
-        is_capped = 0 <= config.max_examples < sum(map(len, groups[:cut]))
+        country_years = grouped(self._pictures(root), lambda picture: picture.fingerprints)
+        size = max(round(len(country_years) * config.test_size), 1)
+        train, held_out = hold_out(
+            country_years, size, config.seed, lambda copies: copies[0].fingerprints
+        )
+        is_capped = 0 <= config.max_examples < sum(map(len, held_out))
         self.eval_size_argument = "max_examples" if is_capped else "test_size"
-        return self._examples(groups[cut:], root), self._examples(groups[:cut], root)
+        return self._examples(train, root), self._examples(held_out, root)
 
     def judge(self, example: Example, reply: str) -> tuple[str, dict[str, float]]:
-        amount, truth = read_amount(reply), float(example.answer)
+        """Score the reply's amount by its distance from the true GDP."""
+        amount = read_amount(reply)
+        truth = float(example.answer)
         if amount is None:
             return "", {"accuracy": 0.0, "format": 0.0}
         if self.config.accuracy_scale == "log" and amount > 0:
@@ -78,30 +94,36 @@ class NighttimeLights(Task[NighttimeLightsConfig]):
         return f"{amount:.15g}", {"accuracy": max(0.0, 1 - error), "format": 1.0}
 
     def classical_baseline(self) -> tuple[str, list[str]]:
-        train, held_out = self.examples("train"), self.examples("eval")
-        light, eval_light = (np.log1p([e.data.total_light for e in s]) for s in (train, held_out))
+        """Fit log GDP to log total light on train, and return the line's answers on eval."""
+        train = self.examples("train")
+        light = np.log1p([example.data.total_light for example in train])
+        log_gdp = np.log([float(example.answer) for example in train])
         design = np.stack([light, np.ones_like(light)], axis=1)
-        slope, offset = np.linalg.lstsq(design, np.log([float(e.answer) for e in train]))[0]
+        slope, offset = np.linalg.lstsq(design, log_gdp)[0]
+        eval_light = np.log1p([example.data.total_light for example in self.examples("eval")])
         return "log-log fit", [f"{gdp:.0f}" for gdp in np.exp(slope * eval_light + offset)]
 
     def _pictures(self, root: Path) -> list[_Picture]:
+        """Return the images below `root` that have a GDP value, and warn of the others."""
         if not root.is_dir():
             raise InputError(f"{root}: no such folder (root_path).")
         files = sorted(path for path in root.rglob("*") if not path.name.startswith("."))
-        below = [path for path in files if path.name.lower() == _GDP_TABLE]
-        above = (folder / _GDP_TABLE for folder in root.resolve().parents)
-        table = self.config.gdp_path or next(filter(os.path.isfile, [*below, *above]), None)
-        if not table:
-            raise InputError(f"{root}: no {_GDP_TABLE} in it or above it. Pass gdp_path.")
-        gdp = read_gdp(Path(table), self.config.encoding)
-        pictures, misnamed, unpriced = [], [], []
-        for path in files:
+        table = self._gdp_table(root, files)
+        gdp = read_gdp(table, self.config.encoding)
+        pictures = []
+        misnamed = []
+        unpriced = []
+        for position, path in enumerate(files, 1):
             if path.suffix.lower() not in _IMAGE_SUFFIXES or not path.is_file():
                 continue
-            if not (name := _IMAGE_NAME.match(path.name)):
+            name = _IMAGE_NAME.match(path.name)
+            if not name:
                 misnamed.append(path.name)
-            elif (key := (name[1].upper(), int(name[2]))) in gdp:
-                pictures.append(_Picture(path, *key, gdp[key]))
+                continue
+            country = name[1].upper()
+            year = int(name[2])
+            if (country, year) in gdp:
+                pictures.append(_Picture(path, country, year, gdp[country, year], position))
             else:
                 unpriced.append(path.name)
         if not pictures:
@@ -111,26 +133,41 @@ class NighttimeLights(Task[NighttimeLightsConfig]):
                 f"covers {years[0]} to {years[-1]}. "
                 f"Images: {first_few(unpriced + misnamed, 3) or 'none'}."
             )
-        for skipped, why in (
-            (unpriced, "with no GDP value"),
-            (misnamed, "not named like CHN_2000"),
-        ):
-            if skipped:
-                warn(f"Skipped {len(skipped)} images {why}: {first_few(skipped, 3)}.")
+        if unpriced:
+            warn(f"Skipped {len(unpriced)} images with no GDP value: {first_few(unpriced, 3)}.")
+        if misnamed:
+            warn(
+                f"Skipped {len(misnamed)} images not named like CHN_2000: {first_few(misnamed, 3)}."
+            )
         return pictures
 
-    def _examples(self, groups: list[list[_Picture]], root: Path) -> list[Example]:
-        pictures = shuffled((picture for group in groups for picture in group), self.config.seed)
+    def _gdp_table(self, root: Path, files: list[Path]) -> Path:
+        """Return `gdp_path`, or else Kaggle's table from among the files or the nearest above."""
+        if self.config.gdp_path:
+            return Path(self.config.gdp_path)
+        below = [path for path in files if path.name.lower() == _GDP_TABLE]
+        above = [folder / _GDP_TABLE for folder in root.resolve().parents]
+        for table in below + above:
+            if os.path.isfile(table):
+                return table
+        raise InputError(f"{root}: no {_GDP_TABLE} in it or above it. Pass gdp_path.")
+
+    def _examples(self, country_years: list[list[_Picture]], root: Path) -> list[Example]:
+        """Shuffle and cap one side's pictures, and make an example of each that can be read."""
+        pictures = [picture for copies in country_years for picture in copies]
+        pictures = in_hash_order(pictures, self.config.seed, lambda picture: picture.path.name)
         pictures = capped(pictures, self.config.max_examples)
         features = measure_all([picture.path for picture in pictures])
         return [
             Example(
-                path.relative_to(root).as_posix(),
-                f"Year: {year}\n{features[path].describe()}",
-                repr(gdp).removesuffix(".0"),
-                group=f"{country}_{year}",
-                data=features[path],
+                picture.path.relative_to(root).as_posix(),
+                f"Year: {picture.year}\n{features[picture.path].describe()}",
+                repr(picture.gdp).removesuffix(".0"),
+                group=f"{picture.country}_{picture.year}",
+                data=features[picture.path],
+                position=picture.position,
+                fingerprints=picture.fingerprints,
             )
-            for path, country, year, gdp in pictures
-            if path in features
+            for picture in pictures
+            if picture.path in features
         ]

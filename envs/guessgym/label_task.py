@@ -1,30 +1,18 @@
 """What tasks with a fixed set of labels share."""
 
-import hashlib
-import json
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import BeforeValidator, Field
-
+from guessgym.data.copies import fingerprint
 from guessgym.data.label_warnings import warn_of_doubtful_labels
 from guessgym.data.labels import LabelSet
-from guessgym.data.splits import stratified_split
+from guessgym.data.splits import hold_out, in_hash_order
 from guessgym.data.tables import Row
 from guessgym.errors import InputError, first_few, warn
 from guessgym.replies import read_answer
-from guessgym.task import ConfigT, Example, Task, TaskConfig
+from guessgym.task import MAY_BE_JSON, ConfigT, Example, Task, fingerprints_of, separate_copies
 
-# verifiers' command line hands a mapping over as JSON text.
-LevelRewards = Annotated[
-    dict[str, float] | None, BeforeValidator(lambda v: json.loads(v) if isinstance(v, str) else v)
-]
-
-
-class SplitConfig(TaskConfig):
-    stable_split: bool = Field(False, description="added rows move few others between the splits")
+LevelRewards = Annotated[dict[str, float] | None, MAY_BE_JSON]
 
 
 class LabelTask(Task[ConfigT]):
@@ -32,36 +20,43 @@ class LabelTask(Task[ConfigT]):
 
     labels: LabelSet
 
-    def __init__(self, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        if isinstance(self.config, SplitConfig) and self.config.stable_split:
-            self._splits["eval"] = _named_by_text(self._splits["eval"])
-
     def use_labels(self, labels: LabelSet) -> None:
-        self.labels, self.candidates = labels, labels.names
+        """Make these the task's labels, and warn of any that look like slips."""
+        self.labels = labels
+        self.candidates = labels.names
         warn_of_doubtful_labels(labels)
 
     def match(self, example: Example, reply: str) -> tuple[str, bool]:
-        """The guess, in its label's own spelling if it names one, and whether it is right."""
+        """Return the guess, in its label's own spelling if it names one, and whether it is right."""
         answer = read_answer(reply, self.answer_tag)
         label = self.labels.match(answer)
         return label or answer, label == example.answer
 
-    def without_eval_texts(self, train: list[Example], held_out: list[Example]) -> list[Example]:
-        seen = {example.text for example in held_out}
-        self.set_aside = [example for example in train if example.text in seen]
-        if self.set_aside:
-            warn(f"Removed {len(self.set_aside)} train rows whose text is also in eval.")
-        return [example for example in train if example.text not in seen]
+    def split_examples(
+        self, examples: Sequence[Example], given_eval: Sequence[Example], share: float, seed: int
+    ) -> tuple[list[Example], list[Example]]:
+        """Return train and eval in a seeded order, with no copy on both sides.
+
+        Eval is `given_eval` if the user gave one, and else that share of the examples.
+        """
+        if not given_eval:
+            size = max(round(len(examples) * share), 1)
+            return hold_out(examples, size, seed, fingerprints_of, lambda example: example.answer)
+        train, self.set_aside = separate_copies(examples, given_eval)
+        return (
+            in_hash_order(train, seed, lambda example: example.cluster),
+            in_hash_order(given_eval, seed, lambda example: example.cluster),
+        )
 
 
 class LevelledLabelTask(LabelTask[ConfigT]):
-    """A right answer earns its level's multiplier, which `load` sets."""
+    """A task in which a right answer earns its level's multiplier, which `load` sets."""
 
     weights = {"exact_match_weighted": 1.0, "exact_match": 0.0, "format_reward": 0.05}
     multipliers: dict[str, float]
 
     def judge(self, example: Example, reply: str) -> tuple[str, dict[str, float]]:
+        """Match the guess to a label, and weigh a right one by its level."""
         guess, right = self.match(example, reply)
         return guess, {
             "exact_match_weighted": self.multipliers.get(example.level, 1.0) if right else 0.0,
@@ -70,14 +65,17 @@ class LevelledLabelTask(LabelTask[ConfigT]):
         }
 
     def max_reward(self, example: Example) -> float:
+        """Return the level's multiplier plus the reward for the format."""
         return self.multipliers.get(example.level, 1.0) + self.weights["format_reward"]
 
 
 def labelled(rows: Iterable[Row], *label_columns: str) -> Iterator[tuple[int, Row, str]]:
-    """Each row that has a label, with its position among all rows. The others are counted."""
-    position, skipped = 0, []
+    """Yield each row that has a label, with its position among all rows. Warn of the others."""
+    position = 0
+    skipped = []
     for position, row in enumerate(rows, 1):
-        if label := row.label(*label_columns):
+        label = row.label(*label_columns)
+        if label:
             yield position, row, label
         else:
             skipped.append(row.where)
@@ -87,24 +85,18 @@ def labelled(rows: Iterable[Row], *label_columns: str) -> Iterator[tuple[int, Ro
         warn(f"Skipped {len(skipped)} rows with no label: {first_few(skipped, 3)}.")
 
 
-def split_by_label(
-    examples: Sequence[Example], test_size: float, seed: int, stable: bool = False
-) -> tuple[list[Example], list[Example]]:
-    eval_size = max(round(len(examples) * test_size), 1)
-    text = (lambda example: example.text) if stable else None
-    return stratified_split(examples, lambda example: example.answer, eval_size, seed, text)
-
-
-def text_group(text: str) -> str:
-    """Copies of one text are one observation, whichever rows hold them."""
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def _named_by_text(examples: list[Example]) -> list[Example]:
-    """`compare` pairs examples by id, and `-n` takes the first: neither may go by position."""
-    copies, named = Counter[str](), []
-    for example in examples:
-        name = text_group(example.text)
-        copies[name] += 1
-        named.append(replace(example, id=f"{name}-{copies[name]}/{example.level}"))
-    return sorted(named, key=lambda example: example.id)
+def labelled_example(
+    id_prefix: str, position: int, text: str, label: str, level: str, where: str
+) -> Example:
+    """Make a row's example. Copies of one text are one observation, so they share a group."""
+    group = fingerprint(text)
+    return Example(
+        f"{id_prefix}-{position}",
+        text,
+        label,
+        level,
+        group,
+        where=where,
+        position=position,
+        fingerprints=(group,),
+    )

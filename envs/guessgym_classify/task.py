@@ -1,24 +1,17 @@
 """Choose the label of a text from the user's own file."""
 
+import copy
 import re
 import sys
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from pydantic import ConfigDict, Field
 
 from guessgym.data.labels import LabelSet, fold, spelling_key
-from guessgym.data.splits import shuffled
 from guessgym.data.tables import Columns, stream_rows
 from guessgym.errors import InputError, unknown, warn
-from guessgym.label_task import (
-    LevelledLabelTask,
-    LevelRewards,
-    SplitConfig,
-    labelled,
-    split_by_label,
-    text_group,
-)
-from guessgym.task import Example, PathText
+from guessgym.label_task import LevelledLabelTask, LevelRewards, labelled, labelled_example
+from guessgym.task import Example, PathText, TaskConfig, named_by_content
 
 _HEADERLESS_HINT = (
     "Set text_column and label_column; if the file has no header, to the columns' numbers, "
@@ -36,7 +29,9 @@ class _Entry(NamedTuple):
     where: str
 
 
-class ClassifyConfig(SplitConfig):
+class ClassifyConfig(TaskConfig):
+    """The arguments of `Classify`."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)  # levels are often 1, 2, 3
 
     data_path: PathText = Field("", description="the labelled file (needed)")
@@ -59,11 +54,12 @@ class Classify(LevelledLabelTask[ClassifyConfig]):
     natural_leak_share = 0.2  # a text about sport may say "sport"
 
     def load(self) -> tuple[list[Example], list[Example]]:
+        """Read the files, and hold rows out unless there is an eval file."""
         config = self.config
         if not config.data_path:
             raise InputError("Classify-v0 needs data_path: a file with a text and a label column.")
         train, held_out = self._read_examples()
-        self._write_instructions()
+        self.instructions = self._instructions()
         self.multipliers = config.level_rewards or {}
         levels = {example.level for example in train + held_out}
         for level in self.multipliers:
@@ -71,41 +67,42 @@ class Classify(LevelledLabelTask[ClassifyConfig]):
                 raise unknown("level in level_rewards", level, levels)
         if not held_out:
             self.eval_size_argument = "test_size"
-            train, held_out = split_by_label(
-                train, config.test_size, config.seed, config.stable_split
-            )
-        train = self.without_eval_texts(train, held_out)
-        return shuffled(train, config.seed), shuffled(held_out, config.seed)
+        train, held_out = self.split_examples(train, held_out, config.test_size, config.seed)
+        return train, named_by_content(held_out)
 
     def leak(self, example: Example) -> str | None:
+        """Return the label if the text has it as a whole word of three letters or more."""
         label = fold(example.answer)
-        named = len(label) > 2 and re.search(
-            rf"(?<!\w){re.escape(label)}(?!\w)", fold(example.text)
-        )
-        return example.answer if named else None
+        if len(label) > 2 and re.search(rf"(?<!\w){re.escape(label)}(?!\w)", fold(example.text)):
+            return example.answer
+        return None
 
-    def _leave_labels_out(self) -> None:
-        """For `--fit_to_data`, which knows whether to only once the file is read."""
-        self.config = self.config.model_copy(update={"include_labels": False})
-        self._write_instructions()
+    def without_listed_labels(self) -> Self:
+        """Return the task as `include_labels=False` gives it, without reading the file again."""
+        task = copy.copy(self)
+        task.config = self.config.model_copy(update={"include_labels": False})
+        task.instructions = task._instructions()
+        return task
 
-    def _write_instructions(self) -> None:
+    def _instructions(self) -> str:
+        opening = self.config.instructions or "Choose the label that fits the text."
         listing = f"Labels: {', '.join(self.candidates)}.\n" if self.config.include_labels else ""
-        self.instructions = (
-            f"{self.config.instructions or 'Choose the label that fits the text.'}\n"
-            f"{listing}Reply as {self.reply('label')}."
-        )
+        return f"{opening}\n{listing}Reply as {self.reply('label')}."
 
     def _read_examples(self) -> tuple[list[Example], list[Example]]:
+        """Return the examples of the data file and of the eval file, and set the labels."""
         config = self.config
         train = self._read(config.data_path)
         held_out = self._read(config.eval_path) if config.eval_path else []
-        self.use_labels(LabelSet(((e.label, (), e.where) for e in train + held_out), spelling_key))
+        labels = ((entry.label, (), entry.where) for entry in train + held_out)
+        self.use_labels(LabelSet(labels, spelling_key))
         return self._examples(train, "row"), self._examples(held_out, "eval-row")
 
     def _read(self, path: str) -> list[_Entry]:
+        """Read the rows of one file that have a label."""
         config = self.config
-        names = [c for c in (config.text_column, config.label_column, config.level_column) if c]
+        wanted = (config.text_column, config.label_column, config.level_column)
+        names = [name for name in wanted if name]
         columns = Columns(names, text_first=True, hint=_HEADERLESS_HINT)
         rows = stream_rows(path, columns, config.encoding)
         entries = [
@@ -127,10 +124,10 @@ class Classify(LevelledLabelTask[ClassifyConfig]):
         return entries
 
     def _examples(self, entries: list[_Entry], prefix: str) -> list[Example]:
-        """Empties `entries` on the way, so that a large file is not held twice."""
+        """Turn entries into examples, emptying the list so that a large file is not held twice."""
         examples = []
         while entries:
-            at, text, label, level, where = entries.pop()
-            answer, group = self.labels[label], text_group(text)
-            examples.append(Example(f"{prefix}-{at}", text, answer, level, group, None, where))
+            position, text, label, level, where = entries.pop()
+            answer = self.labels[label]
+            examples.append(labelled_example(prefix, position, text, answer, level, where))
         return examples[::-1]

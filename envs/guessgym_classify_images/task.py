@@ -9,12 +9,21 @@ from typing import Any, ClassVar
 from PIL import Image, ImageFilter
 from pydantic import Field
 
+from guessgym.data.copies import short_hash
 from guessgym.data.images import data_url, image_part, read_square
 from guessgym.data.labels import LabelSet, spelling_key
-from guessgym.data.splits import capped, grouped, shuffled, stratified_split
+from guessgym.data.splits import capped, grouped, hold_out, in_hash_order
 from guessgym.errors import InputError, first_few, unknown, warn
-from guessgym.label_task import LevelledLabelTask, LevelRewards, SplitConfig
-from guessgym.task import CommaList, Example, Messages, PathText
+from guessgym.label_task import LevelledLabelTask, LevelRewards
+from guessgym.task import (
+    CommaList,
+    Example,
+    Messages,
+    PathText,
+    TaskConfig,
+    named_by_content,
+    separate_copies,
+)
 from guessgym_classify_images.sources import Photo, read_photos
 
 _LEVELS: dict[str, Callable[[Image.Image], Image.Image]] = {
@@ -25,7 +34,9 @@ _LEVELS: dict[str, Callable[[Image.Image], Image.Image]] = {
 _MULTIPLIERS = {"sharp": 1.0, "blurred": 1.5, "tiny": 2.0}
 
 
-class ClassifyImagesConfig(SplitConfig):
+class ClassifyImagesConfig(TaskConfig):
+    """The arguments of `ClassifyImages`."""
+
     images_dir: PathText = Field("", description="a folder for each label (needed)")
     labels_path: PathText | None = Field(None, description="a table of image_path and label")
     eval_images_dir: PathText | None = Field(None, description="separate eval photos")
@@ -54,17 +65,25 @@ class ClassifyImages(LevelledLabelTask[ClassifyImagesConfig]):
     }
 
     def load(self) -> tuple[list[Example], list[Example]]:
+        """Read the photos, and hold some out unless there is an eval folder."""
         config = self.config
         if not config.images_dir:
             raise InputError("ClassifyImages-v0 needs images_dir: a folder for each label.")
-        self._levels = list(dict.fromkeys(config.levels.lower().replace(",", " ").split() or [""]))
+        levels = config.levels.lower().replace(",", " ").split()
+        if not levels:
+            raise unknown("level", "", _LEVELS)
+        self._levels = list(dict.fromkeys(levels))
         self.multipliers = {**_MULTIPLIERS, **(config.level_rewards or {})}
-        for level in {*self._levels, *self.multipliers} - set(_LEVELS):
-            raise unknown("level", level, _LEVELS)
-        given = filter(None, (config.images_dir, config.eval_images_dir))
-        folders = [Path(folder).expanduser().resolve() for folder in given]
+        for level in [*self._levels, *self.multipliers]:
+            if level not in _LEVELS:
+                raise unknown("level", level, _LEVELS)
+
+        folder = Path(config.images_dir).expanduser().resolve()
+        eval_folder = None
+        if config.eval_images_dir:
+            eval_folder = Path(config.eval_images_dir).expanduser().resolve()
         table = Path(config.labels_path).expanduser() if config.labels_path else None
-        train, held_out = read_photos(folders, table)
+        train, held_out = read_photos(folder, eval_folder, table)
         entries = ((photo.label, (), str(photo.path)) for photo in train + held_out)
         self.use_labels(LabelSet(entries, spelling_key))
         self.instructions = (
@@ -74,51 +93,62 @@ class ClassifyImages(LevelledLabelTask[ClassifyImagesConfig]):
         if not held_out:
             self.eval_size_argument = "test_size"
             train, held_out = self._split(train)
-        by_label = grouped(shuffled(train, config.seed), self._label)
+        train = in_hash_order(train, config.seed, lambda photo: photo.content)
+        by_label = grouped(train, self._label)
         train = [photo for photos in by_label for photo in capped(photos, config.max_per_label)]
-        return self._examples(train, "photo"), self._examples(held_out, "eval-photo")
+        eval_examples = named_by_content(self._examples(held_out), lambda example: example.group)
+        train_examples, self.set_aside = separate_copies(self._examples(train), eval_examples)
+        return train_examples, eval_examples
 
     def messages(self, example: Example) -> Messages:
+        """Return a prompt of the instructions and the photo at its level."""
         # The photo comes last, so that all prompts share the instructions.
         photo = image_part(_url(example.text, example.group, example.level))
         parts = [{"type": "text", "text": self.instructions}, photo]
         return [*self._system_turn, {"role": "user", "content": parts}]
 
-    def shown(self, example: Example) -> Any:
+    def shown(self, example: Example) -> object:
+        """Return the prompt with a hash in place of the photo."""
         return [*self._system_turn, self.instructions, example.group]
 
     def _label(self, photo: Photo) -> str:
         return self.labels[photo.label]
 
     def _split(self, photos: list[Photo]) -> tuple[list[Photo], list[Photo]]:
-        copies = grouped(photos, lambda photo: photo.content)  # stay on one side
-        counts = Counter(self._label(same[0]) for same in copies)
-        if lone := [label for label, count in counts.items() if count == 1]:
+        """Hold out `test_size` of the photos, and warn of labels that cannot spare one."""
+        distinct = {photo.content: photo for photo in photos}
+        counts = Counter(map(self._label, distinct.values()))
+        lone = [label for label, count in counts.items() if count == 1]
+        if lone:
             warn(f"{len(lone)} labels have one photo, which stays in train: {first_few(lone)}.")
-        size = max(round(len(copies) * self.config.test_size), 1)
-        content = (lambda same: same[0].content) if self.config.stable_split else None
-        sides = stratified_split(
-            copies, lambda same: self._label(same[0]), size, self.config.seed, content
-        )
-        train, held_out = ([photo for same in side for photo in same] for side in sides)
-        return train, held_out
+        size = max(round(len(photos) * self.config.test_size), 1)
+        return hold_out(photos, size, self.config.seed, _fingerprints, self._label)
 
-    def _examples(self, photos: list[Photo], prefix: str) -> list[Example]:
+    def _examples(self, photos: list[Photo]) -> list[Example]:
+        """Return an example for each photo and level."""
         # Named by place after shuffling: a player sees the id, and a file's name holds its label.
+        photos = in_hash_order(photos, self.config.seed, lambda photo: photo.content)
         return [
             Example(
-                f"{prefix}-{n}/{level}",
-                str(p.path),
-                self._label(p),
+                f"photo-{place}/{level}",
+                str(photo.path),
+                self._label(photo),
                 level,
-                p.content,
-                where=str(p.path),
+                group=photo.content,
+                where=str(photo.path),
+                position=photo.position,
+                fingerprints=_fingerprints(photo),
             )
-            for n, p in enumerate(shuffled(photos, self.config.seed), 1)
+            for place, photo in enumerate(photos, 1)
             for level in self._levels
         ]
 
 
+def _fingerprints(photo: Photo) -> tuple[str, ...]:
+    return (short_hash(photo.content),)
+
+
 @lru_cache(maxsize=2048)
 def _url(path: str, content: str, level: str) -> str:
+    """Return the photo as a data URL. `content` keeps a replaced file out of the cache."""
     return data_url(_LEVELS[level](read_square(Path(path))))

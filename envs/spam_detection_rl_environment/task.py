@@ -1,23 +1,29 @@
 """Tell spam from wanted messages."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import Field
 
+from guessgym.data.copies import fingerprint
 from guessgym.data.hub import hub_rows
 from guessgym.data.labels import LabelSet
-from guessgym.data.splits import capped, shuffled
+from guessgym.data.splits import capped
 from guessgym.data.tables import SUFFIXES, Columns, Row, stream_rows
 from guessgym.errors import InputError, first_few, warn
-from guessgym.label_task import LabelTask, labelled, split_by_label, text_group
-from guessgym.task import Example, PathText, TaskConfig
+from guessgym.label_task import LabelTask, labelled, labelled_example
+from guessgym.task import Example, PathText, TaskConfig, named_by_content
 
 _TEXT_COLUMNS = ("text", "message", "sms", "body", "v2")
 _LABEL_COLUMNS = ("label", "category", "class", "spam", "v1")
+_SPLITS = ("train", "test")
+_EVAL_SHARE = 0.2  # of a single file
 _FILE_LABELS = LabelSet([("spam", ["1", "true"], ""), ("not_spam", ["ham", "0", "false"], "")])
 
 
 class SpamDetectionConfig(TaskConfig):
+    """The arguments of `SpamDetection`."""
+
     max_examples: int = Field(-1, ge=-1, description="cap on each split; -1 for all")
     dataset_name: str = Field("Deysi/spam-detection-dataset", description="data set on the hub")
     data_path: PathText | None = Field(None, description="a file, or a folder with train and test")
@@ -37,49 +43,53 @@ class SpamDetection(LabelTask[SpamDetectionConfig]):
     )
 
     def load(self) -> tuple[list[Example], list[Example]]:
+        """Read the messages, split a single file, and cap both sides."""
         config = self.config
         self.use_labels(LabelSet((name, (), "") for name in _FILE_LABELS.names))
-        tables = self._tables()
-        limit = config.max_chars
-        if cut := sum(len(r.text(*_TEXT_COLUMNS)) > limit for t in tables.values() for r in t):
-            warn(f"Cut {cut} texts to max_chars={limit}.")
-        splits = [self._examples(rows, name) for name, rows in tables.items()]
-        train, held_out = (
-            splits if len(splits) == 2 else split_by_label(splits[0], 0.2, config.seed)
-        )
-        train = self.without_eval_texts(train, held_out)
+        rows, test_rows = self._tables()
+        cut = sum(len(row.text(*_TEXT_COLUMNS)) > config.max_chars for row in rows + test_rows)
+        if cut:
+            warn(f"Cut {cut} texts to max_chars={config.max_chars}.")
+        examples = self._examples(rows, "train" if test_rows else "row")
+        given_eval = self._examples(test_rows, "test")
+        train, held_out = self.split_examples(examples, given_eval, _EVAL_SHARE, config.seed)
         if 0 <= config.max_examples < len(held_out):
             self.eval_size_argument = "max_examples"
-        return (
-            capped(shuffled(train, config.seed), config.max_examples),
-            capped(shuffled(held_out, config.seed), config.max_examples),
-        )
+        held_out = named_by_content(capped(held_out, config.max_examples))
+        return capped(train, config.max_examples), held_out
 
     def judge(self, example: Example, reply: str) -> tuple[str, dict[str, float]]:
+        """Match the guess to spam or not_spam."""
         guess, right = self.match(example, reply)
         return guess, {"exact_match": float(right), "format_valid": float(bool(guess))}
 
-    def _tables(self) -> dict[str, list[Row]]:
-        config, splits = self.config, ("train", "test")
+    def _tables(self) -> list[list[Row]]:
+        """Return the train rows and the test rows. A single file has none of the latter."""
+        config = self.config
         if not config.data_path:
-            return {split: hub_rows(config.dataset_name, split, "data_path") for split in splits}
+            return [hub_rows(config.dataset_name, split, "data_path") for split in _SPLITS]
         path = Path(config.data_path).expanduser()
         if not path.is_dir():
-            return {"row": _read(path, config.encoding)}
-        return {
-            split: [r for f in _split_files(path, split) for r in _read(f, config.encoding)]
-            for split in splits
-        }
+            return [_read(path, config.encoding), []]
+        return [
+            [row for file in _split_files(path, split) for row in _read(file, config.encoding)]
+            for split in _SPLITS
+        ]
 
     def _examples(self, rows: list[Row], prefix: str) -> list[Example]:
-        examples, empty = [], []
+        examples = []
+        empty = []
         for position, row, written in labelled(rows, *_LABEL_COLUMNS):
             label = _label(row, written)
-            if text := row.text(*_TEXT_COLUMNS)[: self.config.max_chars]:
-                name, group = f"{prefix}-{position}", text_group(text)
-                examples.append(Example(name, text, label, group=group, where=row.where))
-            else:
+            text = row.text(*_TEXT_COLUMNS)[: self.config.max_chars]
+            if not text:
                 empty.append(row.where)
+                continue
+            example = labelled_example(prefix, position, text, label, "all", row.where)
+            whole = row.text(*_TEXT_COLUMNS)
+            if whole != text:  # the row must be known again under another max_chars
+                example = replace(example, fingerprints=(fingerprint(whole), example.group))
+            examples.append(example)
         if empty:
             warn(f"Skipped {len(empty)} rows with no text: {first_few(empty, 3)}.")
         return examples
@@ -91,8 +101,10 @@ def _read(file: Path, encoding: str | None) -> list[Row]:
 
 
 def _label(row: Row, written: str) -> str:
+    """Return spam or not_spam, however the file writes it."""
     label = _FILE_LABELS.match(written)
-    if label is None and len(classes := row.classes(*_LABEL_COLUMNS)) == 2:
+    classes = row.classes(*_LABEL_COLUMNS)
+    if label is None and len(classes) == 2:
         # Of two numbered classes 1 is spam, unless the name of either says otherwise.
         first, second = map(_FILE_LABELS.match, classes)
         spam = classes[0] if first == "spam" or second == "not_spam" else classes[1]
@@ -105,6 +117,7 @@ def _label(row: Row, written: str) -> str:
 
 
 def _headerless_columns(cells: list[str]) -> list[str] | None:
+    """Name the columns of a file whose first row is a label and a text, in either order."""
     is_label = [_FILE_LABELS.match(cell) is not None for cell in cells if cell]
     if len(is_label) != 2 or not any(is_label):
         return None
@@ -112,6 +125,7 @@ def _headerless_columns(cells: list[str]) -> list[str] | None:
 
 
 def _split_files(folder: Path, split: str) -> list[Path]:
+    """Return the files below the folder whose names begin with the split's."""
     files = [
         file
         for file in sorted(folder.rglob("*"))

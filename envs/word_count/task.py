@@ -8,6 +8,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from guessgym.data.copies import fingerprint
 from guessgym.data.decoding import read_text
 from guessgym.data.numbers import parse_number
 from guessgym.errors import InputError
@@ -18,12 +19,14 @@ from word_count.prose import generate_text
 TextSource = Callable[[random.Random, int], str]
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,18}|[0-9]{1,3}[^0-9.eE]{1,3}[0-9]{3}")  # 1,000 too
-_PARTIAL_CREDIT = {0: 1.0, 1: 0.5, 2: 0.2}
+_PARTIAL_CREDIT: dict[int | None, float] = {0: 1.0, 1: 0.5, 2: 0.2}
 _ATTEMPTS = 200
 _LARGEST_GRID = 50
 
 
 class WordCountConfig(TaskConfig):
+    """The arguments of `WordCount`."""
+
     num_examples: int = Field(100, ge=1, description="train texts; eval has a fifth, at least 20")
     min_words: int = Field(5, ge=1, description="shortest text")
     max_words: int = Field(50, ge=1, le=100_000, description="longest text")
@@ -53,17 +56,20 @@ class WordCount(Task[WordCountConfig]):
     )
 
     def load(self) -> tuple[list[Example], list[Example]]:
+        """Draw the eval texts, and then train texts that copy none of them."""
         count = self.config.num_examples
         if len(self._lengths) <= _LARGEST_GRID:
             self.answer_grid = [str(length) for length in self._lengths]
         train_source, eval_source = self._sources()
         held_out = self._draw("eval", max(count // 5, 20), eval_source, set())
-        return self._draw("train", count, train_source, {e.text for e in held_out}), held_out
+        in_eval = {fingerprint(example.text) for example in held_out}
+        return self._draw("train", count, train_source, in_eval), held_out
 
     def judge(self, example: Example, reply: str) -> tuple[str, dict[str, float]]:
+        """Score the guess by how far it is from the count."""
         guess = undecorated(read_answer(reply, self.answer_tag))
         count = parse_number(guess) if _INTEGER.fullmatch(guess) else None
-        distance = -1 if count is None else abs(int(count) - int(example.answer))
+        distance = None if count is None else abs(int(count) - int(example.answer))
         return guess, {
             "exact_match_reward": float(distance == 0),
             "format_reward": float(bool(guess)),
@@ -71,6 +77,7 @@ class WordCount(Task[WordCountConfig]):
         }
 
     def blind_answers(self, example: Example, rng: random.Random) -> Sequence[str]:
+        """Return the possible counts, or a sample of them if there are many."""
         return self.answer_grid or [str(n) for n in rng.sample(self._lengths, _LARGEST_GRID)]
 
     @property
@@ -78,6 +85,7 @@ class WordCount(Task[WordCountConfig]):
         return range(self.config.min_words, self.config.max_words + 1)
 
     def _sources(self) -> tuple[TextSource, TextSource]:
+        """Return where train and eval texts come from. A user's file is cut in two for them."""
         config = self.config
         if not config.text_path:
             return generate_text, generate_text
@@ -91,13 +99,15 @@ class WordCount(Task[WordCountConfig]):
         return partial(_passage, words[:boundary]), partial(_passage, words[boundary:])
 
     def _draw(self, split: str, count: int, source: TextSource, banned: set[str]) -> list[Example]:
+        """Draw `count` texts whose fingerprints are not `banned`."""
         config = self.config
         rng = random.Random(f"{config.seed}/{split}")
         examples = []
         for position in range(1, count + 1):
             for _ in range(_ATTEMPTS):
                 length = rng.randint(config.min_words, config.max_words)
-                if (text := source(rng, length)) not in banned:
+                text = source(rng, length)
+                if fingerprint(text) not in banned:
                     break
             else:
                 raise InputError("Too few different texts: raise max_words or give a longer text.")
@@ -106,5 +116,6 @@ class WordCount(Task[WordCountConfig]):
 
 
 def _passage(words: list[str], rng: random.Random, length: int) -> str:
+    """Return a run of `length` words from a random place."""
     start = rng.randint(0, len(words) - length)
     return " ".join(words[start : start + length])

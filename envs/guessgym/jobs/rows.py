@@ -1,28 +1,31 @@
 """A job's table: a prompt in each row, and whatever else its rewards need."""
 
 import json
-import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from guessgym.calls import as_text, read_chat
+from guessgym.data.copies import SYSTEM_ROLES, chat_fingerprint
 from guessgym.data.hub import hub_rows
-from guessgym.data.splits import grouped, shuffled
-from guessgym.data.tables import Row, column_key, read_table
-from guessgym.data.tables.columns import Columns
-from guessgym.errors import InputError, first_few, unknown, warn
-from guessgym.game import digest
-from guessgym.task import Example, Messages
+from guessgym.data.splits import hold_out, in_bulk
+from guessgym.data.tables import Columns, Row, column_key, stream_rows
+from guessgym.errors import InputError, unknown, warn
+from guessgym.jobs.numbers import typed_column
+from guessgym.task import Example, Messages, fingerprints_of, named_by_content, separate_copies
 
 _PROMPTS = ("prompt", "question")
 _ANSWERS = ("answer", "solution", "expected", "ground_truth", "target", "completion", "label")
-_TYPED = (".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+_TYPED_BY_THE_USER = (".json", ".jsonl", ".ndjson", ".parquet")
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w-]+(\.\d[\w-]*)?")
 _CHAT_IN_A_CELL = re.compile(r'\[\s*\{\s*"(role|content)"')
+_TOTAL = re.compile(
+    r"(grand |sub-?)?(totals?|sum)|celkem|summe|gesamt|totale|totaal|suma|razem|итого|合计|合計",
+    re.IGNORECASE,
+)
 _MOST_HELD_OUT = 200
-_STRAY_CELLS = 0.2  # of a column; so few that are no numbers are probably slips
 
 
 class Question(NamedTuple):
@@ -34,35 +37,98 @@ class Question(NamedTuple):
 
 
 def is_hub_id(name: str) -> bool:
+    """Tell whether the name is that of a data set on the hub, and not of a file."""
     return bool(_HUB_ID.fullmatch(name)) and not Path(name).exists()
 
 
+@in_bulk()
 def read_splits(
-    dataset: str, eval_dataset: str | None, prompt_column: str | None, needed: Mapping[str, str]
+    dataset: str,
+    eval_dataset: str | None,
+    prompt_column: str | None,
+    needed: Mapping[str, str],
+    encoding: str | None = None,
 ) -> tuple[list[Example], list[Example]]:
-    """No prompt is on both sides. `needed` are columns, each with the reward that reads it."""
-    train = _examples(dataset, "train", prompt_column, needed)
-    if not eval_dataset:
-        same_prompt = shuffled(grouped(train, _cluster), 0)
-        if len(same_prompt) < 2:
-            raise InputError(f"{dataset}: one prompt cannot be split. Add rows, or --eval_dataset.")
-        held_out: list[Example] = []
-        while len(same_prompt) > 1 and len(held_out) < min(max(len(train) // 5, 1), _MOST_HELD_OUT):
-            held_out += same_prompt.pop()
-        held_out, seen = held_out[:_MOST_HELD_OUT], set(map(_cluster, held_out))
+    """Return a job's train and eval examples. No prompt, or copy of one, is on both sides.
+
+    `needed` are the columns that must exist, each with the reward that reads it.
+    """
+    examples = read_examples(dataset, "train", prompt_column, needed, encoding)
+    if eval_dataset:
+        held_out = read_examples(eval_dataset, "test", prompt_column, needed, encoding)
+        train, _ = separate_copies(examples, held_out)
     else:
-        held_out = _examples(eval_dataset, "test", prompt_column, needed)
-        seen = set(map(_cluster, held_out))
-        if both := [example.where for example in train if _cluster(example) in seen]:
-            warn(
-                f"{len(both)} train rows have a prompt of {eval_dataset}: {first_few(both, 3)}. "
-                "New runs leave them out."
-            )
-    return [example for example in train if _cluster(example) not in seen], held_out
+        size = min(max(len(examples) // 5, 1), _MOST_HELD_OUT)
+        train, held_out = hold_out(examples, size, 0, fingerprints_of)
+        if not held_out:
+            raise InputError(f"{dataset}: one prompt cannot be split. Add rows, or --eval_dataset.")
+        held_out = held_out[:_MOST_HELD_OUT]
+        train.sort(key=lambda example: example.position)
+    return train, named_by_content(held_out, lambda example: as_text(example.data.messages))
+
+
+def read_examples(
+    name: str,
+    hub_split: str,
+    prompt_column: str | None,
+    needed: Mapping[str, str],
+    encoding: str | None = None,
+) -> list[Example]:
+    """Return an example for each row of a file, or of one split of a data set on the hub."""
+    prompts = [prompt_column] if prompt_column else list(_PROMPTS)
+    from_hub = is_hub_id(name)
+    rows = _hub_rows(name, hub_split, prompts) if from_hub else _file_rows(name, prompts, encoding)
+    is_spreadsheet = not from_hub and Path(name).suffix.lower() not in _TYPED_BY_THE_USER
+    if is_spreadsheet:
+        rows = _without_total(rows, prompts)
+    columns = _columns(name, rows, needed, is_spreadsheet)
+
+    present = set(map(column_key, columns))
+    prompts = [column for column in prompts if column_key(column) in present]  # errors name these
+    prompt_keys = set(map(column_key, prompts))
+    answers = [*_ANSWERS, *(column for column in needed if column_key(column) not in prompt_keys)]
+    examples = []
+    for index, row in enumerate(rows):
+        cells = {column: values[index] for column, values in columns.items()}
+        question = _question(row, prompts, cells)
+        answer = row.value(*answers)
+        example = Example(
+            f"row-{index + 1}",
+            question.messages[-1]["content"],
+            "" if answer is None else as_text(answer),
+            data=question,
+            where=row.where,
+            position=index + 1,
+        )
+        examples.append(example)
+    return with_fingerprints(examples)
+
+
+def with_fingerprints(examples: Sequence[Example]) -> list[Example]:
+    """Give the examples of one table the fingerprints of their prompts.
+
+    Rows that differ only in their system message are copies, unless the table plainly asks its
+    questions there: it has at least twice as many different system messages as prompts without.
+    """
+    chats = [example.data.messages for example in examples]
+    bare = [chat_fingerprint(chat) for chat in chats]
+    whole = [chat_fingerprint(chat, with_system=True) for chat in chats]
+    system_messages = {
+        as_text(chat[0]["content"]) for chat in chats if chat[0]["role"] in SYSTEM_ROLES
+    }
+    asks_in_system_message = len(system_messages) >= 2 * len(set(bare))
+
+    marked = []
+    for example, without_system, with_system in zip(examples, bare, whole, strict=True):
+        fingerprints: tuple[str, ...] = (without_system, with_system)
+        if asks_in_system_message or without_system == with_system:
+            fingerprints = (with_system,)
+        marked.append(replace(example, group=fingerprints[0], fingerprints=fingerprints))
+    return marked
 
 
 def chat_in(row: Row, *names: str) -> Messages | None:
-    """None if the cell is plain text."""
+    """Return the chat in the row's cell, or None if the cell is plain text."""
     value = row.value(*names)
     if isinstance(value, str) and _CHAT_IN_A_CELL.match(value):
         try:
@@ -74,61 +140,51 @@ def chat_in(row: Row, *names: str) -> Messages | None:
     return read_chat(value, row.where) if isinstance(value, list | dict) else None
 
 
-def _examples(
-    name: str, split: str, prompt_column: str | None, needed: Mapping[str, str]
-) -> list[Example]:
-    prompts = [prompt_column] if prompt_column else _PROMPTS
-    if is_hub_id(name):
-        rows = hub_rows(name, split, "its file")
-        if (wanted := Columns([prompts])).missing(rows[0].written):
-            raise wanted.error(name, rows[0].written)
-    else:
-        rows = read_table(Path(name).expanduser(), [prompts])
+def _hub_rows(name: str, split: str, prompts: Sequence[str]) -> list[Row]:
+    rows = hub_rows(name, split, "its file")
+    wanted = Columns([prompts])
+    if wanted.missing(rows[0].written):
+        raise wanted.error(name, rows[0].written)
+    return rows
+
+
+def _file_rows(name: str, prompts: Sequence[str], encoding: str | None) -> list[Row]:
+    return list(stream_rows(Path(name).expanduser(), Columns([prompts]), encoding))
+
+
+def _without_total(rows: list[Row], prompts: Sequence[str]) -> list[Row]:
+    """Leave out a closing row such as `Total,45`, with a warning."""
+    last = rows[-1]
+    word = str(last.value(*prompts)).strip(" :*")
+    if len(rows) == 1 or not _TOTAL.fullmatch(word):
+        return rows
+    warn(f"{last.where}: skipped the closing row {word!r}, which is a total and not a prompt.")
+    return rows[:-1]
+
+
+def _columns(
+    name: str, rows: Sequence[Row], needed: Mapping[str, str], is_spreadsheet: bool
+) -> dict[str, list[Any]]:
+    """Return each column's cells under the file's name for it, and under the rewards' names."""
     spellings = {column_key(written): written for row in rows for written in row.written}
-    columns = {written: [row.value(key) for row in rows] for key, written in spellings.items()}
-    if not is_hub_id(name) and Path(name).suffix.lower() not in _TYPED:
-        columns = {written: _typed(written, cells, rows) for written, cells in columns.items()}
-    for column in (column for column in needed if column not in columns):
-        raise InputError(
-            f"{name}: the reward {needed[column]} cannot be called. "
-            f"{unknown('column', column, columns)}"
-        )
-    prompts = [p for p in prompts if column_key(p) in spellings]  # so that errors name its own
-    answers = [*_ANSWERS, *(c for c in needed if column_key(c) not in map(column_key, prompts))]
-    examples, prefix = [], "row" if split == "train" else "eval-row"
-    for number, row in enumerate(rows):
-        chat, answer = chat_in(row, *prompts), row.value(*answers)
-        messages = chat or [{"role": "user", "content": row.required(*prompts)}]
-        if messages[-1]["role"] == "assistant":
-            raise InputError(f"{row.where}: the prompt ends with the assistant's own turn.")
-        data = Question(messages, bool(chat), {n: cells[number] for n, cells in columns.items()})
-        key = " ".join(as_text([[m["role"], m["content"]] for m in messages]).split()).casefold()
-        text, gold = messages[-1]["content"], "" if answer is None else as_text(answer)
-        group = digest(key)[:16]
-        examples.append(
-            Example(f"{prefix}-{number + 1}", text, gold, group=group, data=data, where=row.where)
-        )
-    return examples
+    places = [row.where for row in rows]
+    columns = {}
+    for key, written in spellings.items():
+        cells = [row.value(key) for row in rows]
+        columns[written] = typed_column(written, cells, places) if is_spreadsheet else cells
+    for column, reward in needed.items():
+        if column_key(column) not in spellings:
+            raise InputError(
+                f"{name}: the reward {reward} cannot be called. "
+                f"{unknown('column', column, spellings.values())}"
+            )
+        columns[column] = columns[spellings[column_key(column)]]
+    return columns
 
 
-def _cluster(example: Example) -> str:
-    return example.cluster
-
-
-def _typed(column: str, cells: list[Any], rows: Sequence[Row]) -> list[Any]:
-    """Numbers, if every cell is one."""
-    numbers = list(map(_number, cells))
-    others = [row.where for row, number in zip(rows, numbers, strict=True) if number is None]
-    if 0 < len(others) <= _STRAY_CELLS * len(cells):
-        warn(f"{first_few(others, 3)}: {column!r} is no plain number, so the whole column is text.")
-    return cells if others else numbers
-
-
-def _number(cell: Any) -> float | None:
-    """If it reads back as it was written: 12, but not 007."""
-    try:
-        number = json.loads(cell.strip())
-    except (ValueError, AttributeError, RecursionError):
-        return None
-    exact = type(number) is int or (type(number) is float and math.isfinite(number))
-    return number if exact and str(number) == cell.strip() else None
+def _question(row: Row, prompts: Sequence[str], cells: dict[str, Any]) -> Question:
+    chat = chat_in(row, *prompts)
+    messages = chat or [{"role": "user", "content": row.required(*prompts)}]
+    if messages[-1]["role"] == "assistant":
+        raise InputError(f"{row.where}: the prompt ends with the assistant's own turn.")
+    return Question(messages, bool(chat), cells)

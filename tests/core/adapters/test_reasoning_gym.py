@@ -49,9 +49,8 @@ def test_someone_elses_long_prompts_are_left_out_and_counted(quick, tmp_path, cl
 
 
 def test_a_slow_generator_draws_fewer_unless_a_size_is_given(monkeypatch):
-    monkeypatch.setattr(reasoning, "_DRAWING_SECONDS", -1)
-    with pytest.warns(DataWarning, match="only 50 problems"):
-        game = open_game("reasoning-gym/chain_sum", {})
+    monkeypatch.setitem(reasoning._SMALLER_SIZES, "chain_sum", 50)
+    game = open_game("reasoning-gym/chain_sum", {})
     assert game.size("train") + game.size("eval") == game.origin.arguments["size"] == 50
     assert open_game(game.name, game.origin.arguments).data_hash() == game.data_hash()
     assert open_game(game.name, {"size": 120}).size("train") > 90

@@ -1,3 +1,5 @@
+"""The beer task's rows, rewards and masking."""
+
 from collections import Counter
 
 import gymnasium

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guessgym import InputError
+from guessgym.task import fingerprints_of
 from samples import VERIFIERS_IDS, play
 
 MAXIMUM = {
@@ -86,6 +87,8 @@ def test_splits_do_not_overlap(env):
     assert train and held_out
     for key in ("id", "cluster", "text"):
         assert {getattr(e, key) for e in train}.isdisjoint(getattr(e, key) for e in held_out)
+    known = {each for example in train for each in fingerprints_of(example)}
+    assert all(known.isdisjoint(fingerprints_of(example)) for example in held_out)
 
 
 def test_an_episode_is_one_step_with_a_string(make):

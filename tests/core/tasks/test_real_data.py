@@ -48,7 +48,7 @@ def test_every_futurex_row_scores_its_own_gold(real_data, schema, count):
     task, raw = FutureXPast(data_dir=folder), pyarrow.parquet.read_table(folder).to_pylist()
     assert len(task.examples("eval")) == count
     for example in task.examples("eval"):
-        row = raw[int(example.id.rpartition("-")[2]) - 1]
+        row = raw[example.position - 1]
         for answer in (example.answer, row.get("ground_truth") or row["answer"]):
             assert task.score(example, task.reply(answer)).reward == 1.2
         assert task.score(example, "").metrics["exact_match"] == 0

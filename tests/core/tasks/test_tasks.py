@@ -244,3 +244,13 @@ def test_classify_weighs_levels(task_arguments):
     }
     with pytest.raises(InputError, match="Unknown level in level_rewards 'hard'"):
         Classify(**arguments | {"level_rewards": {"hard": 2}})
+
+
+def test_copies_of_a_task_leave_it_as_it_was(task_arguments):
+    task = Classify(**task_arguments["Classify-v0"])
+    before = task.data_hash()
+    unlisted = Classify(**task_arguments["Classify-v0"], include_labels=False)
+    assert task.without_listed_labels().data_hash() == unlisted.data_hash() != before
+    smaller = task.with_examples(task.examples("train"), task.examples("eval")[:1])
+    assert len(smaller.examples("eval")) == 1 and smaller.data_hash() != before
+    assert task.data_hash() == before
