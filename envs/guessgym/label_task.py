@@ -27,7 +27,7 @@ class LabelTask(Task[ConfigT]):
         warn_of_doubtful_labels(labels)
 
     def match(self, example: Example, reply: str) -> tuple[str, bool]:
-        """Return the guess, in its label's own spelling if it names one, and whether it is right."""
+        """Return the guess, spelt as the label that it names, and whether it is right."""
         answer = read_answer(reply, self.answer_tag)
         label = self.labels.match(answer)
         return label or answer, label == example.answer

@@ -19,7 +19,7 @@ _SPACE_BETWEEN_DIGITS = re.compile(r" (?<=\d )(?=\d)")
 # Signs and brackets are not among these, as they tell -5 from 5 and ":)" from ":(".
 _OUTER_PUNCTUATION = " .,;:!?¡¿\"'`*•。、「」『』"
 _DECIMAL_POINT_FIRST = re.compile(r"[\"'` ]*\.\d")
-_BULLET = re.compile(r"- (?=[^\W\d])")
+_BULLET = re.compile(r"- (?![\d.])")
 _IN_PARENTHESES = re.compile(r"\([^()]+\)")
 
 

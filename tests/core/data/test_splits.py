@@ -165,7 +165,8 @@ def test_a_beer_row_is_known_by_every_description_whichever_levels_are_used():
 
 def test_a_renamed_copy_of_an_eval_photo_leaves_train(tmp_path):
     (tmp_path / "eval/red").mkdir(parents=True)
-    shutil.copy(write_photos(tmp_path / "train") / "red/0.jpg", tmp_path / "eval/red/other.jpg")
+    write_photos(tmp_path / "train")
+    shutil.copy(tmp_path / "train/red/0.jpg", tmp_path / "eval/red/other.jpg")
     folders = {"images_dir": tmp_path / "train", "eval_images_dir": tmp_path / "eval"}
     assert len(load_task("ClassifyImages-v0", folders).examples("train")) == 14
 

@@ -70,7 +70,14 @@ def test_a_small_file_keeps_every_brand_in_train(tmp_path):
 def test_a_missing_level_gives_no_example_and_one_warning(tmp_path):
     rows = beer_rows(2)
     del rows[0]["description_brief"], rows[1]["description_brief"]
-    other = [{**beer_rows(1)[0], "brand": "Holba", "aliases": []}]
+    other = [
+        {
+            "brand": "Holba",
+            "description": "a hill",
+            "description_short": "hill",
+            "description_brief": "up",
+        }
+    ]
     with pytest.warns(DataWarning, match="2 lack brief") as caught:
         task = CzechBeer(
             dataset_path=write_jsonl(tmp_path / "a.jsonl", rows),
