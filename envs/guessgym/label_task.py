@@ -10,7 +10,7 @@ from guessgym.data.splits import hold_out, in_hash_order
 from guessgym.data.tables import Row
 from guessgym.errors import InputError, first_few, warn
 from guessgym.replies import read_answer
-from guessgym.task import MAY_BE_JSON, ConfigT, Example, Task, fingerprints_of, separate_copies
+from guessgym.task import MAY_BE_JSON, ConfigT, Example, Task, separate_copies
 
 LevelRewards = Annotated[dict[str, float] | None, MAY_BE_JSON]
 
@@ -41,7 +41,7 @@ class LabelTask(Task[ConfigT]):
         """
         if not given_eval:
             size = max(round(len(examples) * share), 1)
-            return hold_out(examples, size, seed, fingerprints_of, lambda example: example.answer)
+            return hold_out(examples, size, seed, _known_by, lambda example: example.answer)
         train, self.set_aside = separate_copies(examples, given_eval)
         return (
             in_hash_order(train, seed, lambda example: example.cluster),
@@ -98,5 +98,9 @@ def labelled_example(
         group,
         where=where,
         position=position,
-        fingerprints=(group,),
     )
+
+
+def _known_by(example: Example) -> tuple[str, ...]:
+    """Return `fingerprints_of` a labelled example, without hashing its text a second time."""
+    return example.fingerprints or (example.group,)

@@ -65,10 +65,12 @@ def _essence(text: str) -> str:
 
 def _without_outer_punctuation(text: str) -> str:
     bare = text.strip(_OUTER_PUNCTUATION)
+    if text[:1].isalnum():  # most texts, which need none of the searches below
+        return bare
     if _DECIMAL_POINT_FIRST.match(text):
         return f".{bare}"
     if _BULLET.match(bare):
-        return bare[2:].strip(_OUTER_PUNCTUATION)
+        bare = bare[2:].strip(_OUTER_PUNCTUATION)
     if _IN_PARENTHESES.fullmatch(bare):
         return bare[1:-1].strip(_OUTER_PUNCTUATION)
     return bare

@@ -2,13 +2,17 @@
 
 import gc
 import hashlib
+import heapq
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
+
+_HASH_BYTES = 7
+_ODD_MULTIPLIER = 0x9E3779B97F4A7C15
 
 
 def hold_out(
@@ -25,45 +29,48 @@ def hold_out(
     train. Items that share any fingerprint are copies, and stay on one side; more than `size` are
     held out only if no set of copies is that small.
     """
-    copies = _sets_of_copies(items, fingerprints)
-    # The split has a hash of its own. In its order, each side would begin with a few labels only.
-    ranking = in_hash_order(copies, seed, key=lambda name: f"split {name}")
-    labels = [[label(item) for item in copies[name]] for name in ranking]
-    candidates = [ranking[rank] for rank in _in_stratified_order(labels)]
+    # Copies share a rank, which therefore also names their set.
+    ranks = [_hash(seed, f"split {name}") for name in _names_of_sets(items, fingerprints)]
+    set_sizes = Counter(ranks)
 
     chosen = set()
+    too_large = []
     room = size
-    for name in candidates:
+    for rank in _in_stratified_order(ranks, map(label, items)):
         if room <= 0:
             break
-        if len(copies[name]) <= room:
-            chosen.add(name)
-            room -= len(copies[name])
-    if size > 0 and not chosen:
-        chosen.update(candidates[:1])
+        if set_sizes[rank] <= room:
+            chosen.add(rank)
+            room -= set_sizes[rank]
+        else:
+            too_large.append(rank)
+    if not chosen:
+        chosen.update(too_large[:1])
 
-    train: list[T] = []
-    held_out: list[T] = []
-    for name in in_hash_order(copies, seed, key=str):
-        side = held_out if name in chosen else train
-        side.extend(copies[name])
+    # In the order of their ranks, train would begin with the labels whose eval rows end first.
+    order = sorted(range(len(items)), key=lambda index: _scrambled(ranks[index]))
+    train = [items[index] for index in order if ranks[index] not in chosen]
+    held_out = [items[index] for index in order if ranks[index] in chosen]
     return train, held_out
 
 
 def in_hash_order(items: Iterable[T], seed: int, key: Callable[[T], str]) -> list[T]:
     """Shuffle the items so that the order of any two depends only on the seed and their keys."""
-
-    def rank(item: T) -> int:
-        digest = hashlib.blake2b(f"{seed} {key(item)}".encode(), digest_size=7).digest()
-        return int.from_bytes(digest)
-
-    return sorted(items, key=rank)
+    return sorted(items, key=lambda item: _hash(seed, key(item)))
 
 
-def _sets_of_copies(
-    items: Sequence[T], fingerprints: Callable[[T], Sequence[str]]
-) -> dict[str, list[T]]:
-    """Gather the items that shared fingerprints link, each set under its least first fingerprint.
+def _hash(seed: int, text: str) -> int:
+    digest = hashlib.blake2b(f"{seed} {text}".encode(), digest_size=_HASH_BYTES).digest()
+    return int.from_bytes(digest)
+
+
+def _scrambled(rank: int) -> int:
+    """Map ranks one to one onto numbers in an unrelated order, more cheaply than a hash would."""
+    return rank * _ODD_MULTIPLIER % (1 << 8 * _HASH_BYTES)
+
+
+def _names_of_sets(items: Sequence[T], fingerprints: Callable[[T], Sequence[str]]) -> list[str]:
+    """Name each item's set of copies, by the least of the first fingerprints in the set.
 
     This is union-find, in which `parents` leads from a fingerprint towards the root of its set.
     """
@@ -86,35 +93,32 @@ def _sets_of_copies(
             if root_of(other) != root_of(own[0]):
                 parents[root_of(other)] = root_of(own[0])
 
-    if parents:
-        linked = grouped(sorted(set(firsts)), root_of)
-        least = {first: members[0] for members in linked for first in members}
-        firsts = [least[first] for first in firsts]
-    copies = defaultdict(list)
-    for first, item in zip(firsts, items, strict=True):
-        copies[first].append(item)
-    return copies
+    if not parents:
+        return firsts
+    linked = grouped(sorted(set(firsts)), root_of)
+    least = {first: members[0] for members in linked for first in members}
+    return [least[first] for first in firsts]
 
 
-def _in_stratified_order(labels_by_rank: list[list[str]]) -> list[int]:
-    """Order the ranks that may be held out, so that any first few have the labels in proportion.
-
-    A rank has a label for each of its copies, which may disagree.
-    """
-    ranks_by_label = defaultdict(list)
-    last_rank = {}
-    for rank, labels in enumerate(labels_by_rank):
-        ranks_by_label[min(labels)].append(rank)
-        for label in labels:
+def _in_stratified_order(ranks: Sequence[int], labels: Iterable[str]) -> Iterator[int]:
+    """Yield the ranks that may be held out, so that any first few have the labels in proportion."""
+    label_of_set: dict[int, str] = {}
+    last_rank: dict[str, int] = {}
+    for rank, label in zip(ranks, labels, strict=True):
+        if label <= label_of_set.get(rank, label):  # copies that disagree count under the least
+            label_of_set[rank] = label
+        if rank >= last_rank.get(label, 0):
             last_rank[label] = rank
     kept_for_train = set(last_rank.values())
 
-    quantiles = [0.0] * len(labels_by_rank)
-    for ranks in ranks_by_label.values():
-        for place, rank in enumerate(ranks):
-            quantiles[rank] = (place + 0.5) / len(ranks)
-    candidates = [rank for rank in range(len(labels_by_rank)) if rank not in kept_for_train]
-    return sorted(candidates, key=quantiles.__getitem__)
+    def with_quantiles(of_one_label: list[int]) -> Iterator[tuple[float, int]]:
+        for place, rank in enumerate(sorted(of_one_label)):
+            yield (place + 0.5) / len(of_one_label), rank
+
+    by_label = grouped(label_of_set, label_of_set.__getitem__)
+    for _, rank in heapq.merge(*map(with_quantiles, by_label)):
+        if rank not in kept_for_train:
+            yield rank
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import pytest
 
-from guessgym.jobs.game import JobGame
+from guessgym.jobs.game import job_game
 from guessgym.jobs.tools import Toolbox
 from guessgym.loader import open_game
 from guessgym_train.runs.migrations import released_split
@@ -65,7 +65,7 @@ def reopened(name, arguments):
 @pytest.mark.parametrize("case", RELEASED)
 def test_the_split_is_as_the_release_made_it(case, cases):
     task, splits = reopened(*cases[case])
-    restored = task.with_examples(*splits) if task else JobGame(splits, Toolbox([]))
+    restored = task.with_examples(*splits) if task else job_game(splits, Toolbox([]))
     assert (restored.data_hash()[:12], summary(splits)) == RELEASED[case]
 
 
