@@ -56,7 +56,7 @@ def reasoning_task(generator: str, arguments: Mapping[str, Any]) -> Task[Any]:
 
 def _default_size(generator: str, options: Mapping[str, Any]) -> int:
     """Return how many problems to draw. A composite draws as few as its slowest part."""
-    names = [generator]
+    names: list[object] = [generator]
     if isinstance(options.get("datasets"), list):
         names += [
             part.get("name") if isinstance(part, dict) else part for part in options["datasets"]

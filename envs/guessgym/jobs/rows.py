@@ -80,7 +80,7 @@ def read_examples(
     rows = _hub_rows(name, hub_split, prompts) if from_hub else _file_rows(name, prompts, encoding)
     is_spreadsheet = not from_hub and Path(name).suffix.lower() not in _TYPED_BY_THE_USER
     if is_spreadsheet:
-        rows = _without_total(rows, prompts)
+        rows = _without_closing_rows(rows, prompts)
     columns = _columns(name, rows, needed, is_spreadsheet)
 
     present = set(map(column_key, columns))
@@ -152,14 +152,17 @@ def _file_rows(name: str, prompts: Sequence[str], encoding: str | None) -> list[
     return list(stream_rows(Path(name).expanduser(), Columns([prompts]), encoding))
 
 
-def _without_total(rows: list[Row], prompts: Sequence[str]) -> list[Row]:
-    """Leave out a closing row such as `Total,45`, with a warning."""
-    last = rows[-1]
-    word = str(last.value(*prompts)).strip(" :*")
-    if len(rows) == 1 or not _TOTAL.fullmatch(word):
-        return rows
-    warn(f"{last.where}: skipped the closing row {word!r}, which is a total and not a prompt.")
-    return rows[:-1]
+def _without_closing_rows(rows: list[Row], prompts: Sequence[str]) -> list[Row]:
+    """Leave out a closing `Total,45`, or the fence that ends a table copied from a chat."""
+    end = len(rows)
+    while end > 1:
+        last = rows[end - 1]
+        word = str(last.value(*prompts)).strip(" :*")
+        if word != "```" and not _TOTAL.fullmatch(word):
+            break
+        warn(f"{last.where}: skipped the closing row {word!r}, which is not a prompt.")
+        end -= 1
+    return rows[:end]
 
 
 def _columns(
