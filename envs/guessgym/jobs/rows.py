@@ -12,7 +12,7 @@ from guessgym.data.copies import SYSTEM_ROLES, chat_fingerprint
 from guessgym.data.hub import hub_rows
 from guessgym.data.splits import hold_out, in_bulk
 from guessgym.data.tables import Columns, Row, column_key, stream_rows
-from guessgym.errors import InputError, unknown, warn
+from guessgym.errors import InputError, unknown
 from guessgym.jobs.numbers import typed_column
 from guessgym.task import Example, Messages, fingerprints_of, named_by_content, separate_copies
 
@@ -21,10 +21,7 @@ _ANSWERS = ("answer", "solution", "expected", "ground_truth", "target", "complet
 _TYPED_BY_THE_USER = (".json", ".jsonl", ".ndjson", ".parquet")
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w-]+(\.\d[\w-]*)?")
 _CHAT_IN_A_CELL = re.compile(r'\[\s*\{\s*"(role|content)"')
-_TOTAL = re.compile(
-    r"(grand |sub-?)?(totals?|sum)|celkem|summe|gesamt|totale|totaal|suma|razem|итого|合计|合計",
-    re.IGNORECASE,
-)
+_FENCE = "```"  # closes a table that was copied from a chat
 _MOST_HELD_OUT = 200
 
 
@@ -79,8 +76,8 @@ def read_examples(
     from_hub = is_hub_id(name)
     rows = _hub_rows(name, hub_split, prompts) if from_hub else _file_rows(name, prompts, encoding)
     is_spreadsheet = not from_hub and Path(name).suffix.lower() not in _TYPED_BY_THE_USER
-    if is_spreadsheet:
-        rows = _without_closing_rows(rows, prompts)
+    if is_spreadsheet and len(rows) > 1 and rows[-1].value(*prompts) == _FENCE:
+        rows.pop()
     columns = _columns(name, rows, needed, is_spreadsheet)
 
     present = set(map(column_key, columns))
@@ -150,19 +147,6 @@ def _hub_rows(name: str, split: str, prompts: Sequence[str]) -> list[Row]:
 
 def _file_rows(name: str, prompts: Sequence[str], encoding: str | None) -> list[Row]:
     return list(stream_rows(Path(name).expanduser(), Columns([prompts]), encoding))
-
-
-def _without_closing_rows(rows: list[Row], prompts: Sequence[str]) -> list[Row]:
-    """Leave out a closing `Total,45`, or the fence that ends a table copied from a chat."""
-    end = len(rows)
-    while end > 1:
-        last = rows[end - 1]
-        word = str(last.value(*prompts)).strip(" :*")
-        if word != "```" and not _TOTAL.fullmatch(word):
-            break
-        warn(f"{last.where}: skipped the closing row {word!r}, which is not a prompt.")
-        end -= 1
-    return rows[:end]
 
 
 def _columns(

@@ -42,11 +42,15 @@ def test_a_sheets_numbers_saved_as_text_are_numbers(cells, read, tmp_path):
     assert json.dumps(answers) == read and answers == list(map(str, cells))
 
 
-@pytest.mark.parametrize(("line", "word"), [("Total,45", "Total"), ("```", "```")])
-def test_a_closing_total_or_fence_is_no_prompt(line, word, tmp_path):
-    (tmp_path / "a.csv").write_text(f"question,answer\n{LINES}{line}\n")
-    with pytest.warns(DataWarning, match=f"line 12: skipped the closing row '{word}'"):
+def test_a_closing_total_is_no_prompt(tmp_path):
+    (tmp_path / "a.csv").write_text(f"question,answer\n{LINES}Total,45\n")
+    with pytest.warns(DataWarning, match="line 12: skipped a closing row"):
         assert answers_in(tmp_path / "a.csv") == list(range(10))
+
+
+def test_nor_is_a_closing_fence(tmp_path):
+    (tmp_path / "a.csv").write_text(f"```csv\nquestion,answer\n{LINES}```\n")
+    assert answers_in(tmp_path / "a.csv") == list(range(10))
 
 
 def test_the_encoding_can_be_named(tmp_path):
