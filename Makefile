@@ -41,7 +41,7 @@ lint: .venv/installed
 	$(call fresh,.venv)
 	@.venv/bin/python scripts/install_torch.py --constraints constraints.txt \
 		--cpu-index '$(TORCH_CPU_INDEX)' --index '$(TORCH_INDEX)'
-	.venv/bin/python $(INSTALL) --editable '.[train,verifiers,reasoning-gym,demo,dev]'
+	.venv/bin/python $(INSTALL) --editable '.[train,verifiers,reasoning-gym,mcp,demo,dev]'
 	@echo '$(CURDIR)' > $@
 
 # verifiers 0.3.1, without torch

@@ -22,10 +22,12 @@ from guessgym.terminal import note
 from guessgym_train import GRPOTrainer, TrainConfig, train
 from guessgym_train.models import hardware, loading
 from guessgym_train.predict.local import load_policy
-from guessgym_train.recipe import preparation, stages
-from guessgym_train.recipe.schedule import Schedule, ScheduleSettings
-from guessgym_train.recipe.settings import resolve
+from guessgym_train.recipe import trainers
+from guessgym_train.recipe.policy import make_policy
+from guessgym_train.recipe.practice.schedule import Schedule
+from guessgym_train.recipe.preparation import prepare
 from guessgym_train.runs.folder import RunFolder
+from guessgym_train.settings.request import Request
 
 PROMPTS, RANK = 4, 16
 
@@ -50,7 +52,7 @@ class Workload:
         return open_game(self.env_id, json.loads(self.env_args))
 
     def schedule(self, game: Game) -> Schedule:
-        return Schedule(game, range(game.size("train")), ScheduleSettings(0, balance_batches=True))
+        return Schedule(game, range(game.size("train")), seed=0, balanced=True)
 
     def settings(self, folder: str) -> dict[str, Any]:
         return {
@@ -121,14 +123,15 @@ def make_trainer(work: Workload, folder: str) -> Any:
     game = work.game()
     task: Any = game.task
     if task.shows_photos and not work.stock:  # only the recipe keeps photos encoded
-        settings, codec = resolve(work.recipe(folder).changed(shuffle_dataset=True), game)
-        policy = preparation.make_policy(settings.model, game, codec)
-        cases = Schedule(game, settings.practice, settings.schedule).take(PROMPTS * work.steps)
+        plan = prepare(Request.of(work.recipe(folder).changed(shuffle_dataset=True)), game)
+        policy = make_policy(plan)
+        cases = Schedule(game, plan.train_rows.practice, plan.settings.seed, balanced=True).take(
+            PROMPTS * work.steps
+        )
         started = time.perf_counter()
-        codec.encode_all(game, cases, quiet=True)  # type: ignore[attr-defined]
+        plan.codec.encode_all(game, cases, quiet=True)  # type: ignore[attr-defined]
         note(f"Encoding a photo, once: {(time.perf_counter() - started) / len(cases):.2f} s")
-        source = stages.source_of("grpo", policy, game, settings)
-        return stages.trainer_of("grpo", policy, source, settings, RunFolder(folder))
+        return trainers.make_trainer("grpo", policy, plan, RunFolder(folder))
 
     def reward(completions: list[Any], position: list[int], **_: Any) -> list[float]:
         examples = (game.example("train", place) for place in position)

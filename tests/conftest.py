@@ -13,7 +13,12 @@ from hypothesis import settings
 _HOME = tempfile.TemporaryDirectory()
 # Set before any library is imported: tests talk only to loopback, and find no credentials.
 for _name in [
-    name for name in os.environ if name.startswith("WANDB_") or name.endswith("_API_KEY")
+    name
+    for name in os.environ
+    if name.startswith("WANDB_")
+    or name.endswith("_API_KEY")
+    or name.startswith("OPENAI_")
+    or name == "HF_TOKEN"
 ]:
     del os.environ[_name]
 os.environ.update(
@@ -24,6 +29,7 @@ os.environ.update(
     HF_HUB_DISABLE_PROGRESS_BARS="1",
     HF_HOME=f"{_HOME.name}/hf",
     XDG_CACHE_HOME=f"{_HOME.name}/cache",
+    XDG_STATE_HOME=f"{_HOME.name}/state",
     NETRC=f"{_HOME.name}/netrc",
     WANDB_BASE_URL="http://127.0.0.1:9",
     WANDB_ERROR_REPORTING="false",
@@ -81,6 +87,7 @@ def trained_run(tmp_path_factory, tiny_model, task_arguments):
         eval_steps=20,
         validation_size=3,
         keep_best=True,
+        log_rows=True,
         wandb_log_adapter=True,
     )
     train(config)

@@ -123,7 +123,7 @@ class _Batch:
         ran_out_of_time = episode.legal and not episode.terminated
         if ran_out_of_time and isinstance(episode.last_observation, str):
             _observe(self._game, episode)  # A rule needs to know in which state that was.
-        if not self._game.judge:
+        if not self._game.judge or not episode.turns:  # A judge is shown only those with a reply.
             self._on_end(episode)
 
 

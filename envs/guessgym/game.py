@@ -117,6 +117,11 @@ class Game(ABC):
         """Return the game with another limit on turns or another history, where one is given."""
         return replace(self, max_turns=max_turns or self.max_turns, history=history or self.history)
 
+    def with_rows(self, train: Sequence[Example], held_out: Sequence[Example]) -> Self:
+        """Return the game with its rows split in another way."""
+        assert self.rows, "Only a game with rows can have them split anew."
+        return replace(self, rows=replace(self.rows, train=train, eval=held_out))
+
     # Cases
 
     def size(self, split: str) -> int:
@@ -134,12 +139,15 @@ class Game(ABC):
         return self.sample("eval", limit)
 
     def sample(self, split: str, limit: int) -> list[Case]:
-        """Return a seeded sample of `limit` cases in their order, or all for a negative limit.
+        """Return at most `limit` cases of `split`, or all of them for a negative limit."""
+        return self.sample_among(split, range(self.size(split)), limit)
+
+    def sample_among(self, split: str, positions: Sequence[int], limit: int) -> list[Case]:
+        """Return a seeded sample of the cases at `positions`, in their order.
 
         The first rows would not do, since a file may be sorted. A smaller sample is part of every
         larger one, so an evaluation can be extended.
         """
-        positions: Sequence[int] = range(self.size(split))
         if 0 <= limit < len(positions):
             positions = sorted(shuffled(positions, seed=0)[:limit])
         return [Case(split, position) for position in positions]

@@ -96,7 +96,9 @@ def success_of(game: Game, episode: Episode) -> float:
 
 def headline_metric(success_metric: str, rollouts: Sequence[Rollout]) -> str:
     """Return the metric that a score leads with: the reward if that is graded, and else success."""
-    if any(GRADED in rollout.metrics for rollout in rollouts):
+    # An env may say what success is only at its own end, which a truncated episode never reaches.
+    whole = [rollout for rollout in rollouts if not rollout.truncated]
+    if any(GRADED in rollout.metrics for rollout in whole or rollouts):
         return "reward"
     return success_metric
 
@@ -106,13 +108,12 @@ def as_scored(rollouts: Sequence[Rollout], headline: str) -> list[Rollout]:
 
     Beside a graded reward, success is not defined, so it is left out.
     """
-    if headline != "reward":
-        return list(rollouts)
     scored = []
     for rollout in rollouts:
         metrics = dict(rollout.metrics)
-        metrics.pop("success", None)
         metrics.pop(GRADED, None)
+        if headline == "reward":
+            metrics.pop("success", None)
         scored.append(replace(rollout, metrics=metrics))
     return scored
 

@@ -28,6 +28,7 @@ _NO_MEMORY_ADVICE = (
 # The extra of our package that installs each optional module.
 _EXTRAS = {
     "accelerate": "train",
+    "llguidance": "train",
     "peft": "train",
     "psutil": "train",
     "torch": "train",
@@ -39,6 +40,7 @@ _EXTRAS = {
     "verifiers": "verifiers",
     "reasoning_gym": "reasoning-gym",
     "gradio": "demo",
+    "mcp": "mcp",
 }
 
 out = Console(markup=False, highlight=False, emoji=False)

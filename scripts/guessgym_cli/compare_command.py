@@ -62,9 +62,8 @@ def _read(path: Path) -> _Side:
 
 
 def _read_run(path: Path) -> _Side:
-    """Return the evaluation of a run's last stage."""
+    """Return the evaluation of the adapter that a run has kept."""
     if not (path / "summary.json").exists():
         raise InputError(f"{path}: not a finished run (summary.json is missing).")
     folder = RunFolder(path)
-    last_stage = list(folder.read_stages().values())[-1]
-    return _Side(str(path), folder.read_run()["task_arguments"], last_stage)
+    return _Side(str(path), folder.read_run().task_arguments, folder.read_kept_stage())

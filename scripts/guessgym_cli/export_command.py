@@ -20,9 +20,10 @@ def run(argv: Sequence[str]) -> None:
     parser.add_argument(
         "--with-prompt", action="store_true", help="build the task's prompt into the chat template"
     )
+    options.add_trust(parser)
     args = parser.parse_args(argv)
 
     from guessgym_train.runs.export import export
 
-    export(args.run, args.out, args.dtype, args.with_prompt)
+    export(args.run, args.out, args.dtype, args.with_prompt, args.trust)
     say(f"Wrote {args.out}")

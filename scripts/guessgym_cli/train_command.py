@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from guessgym_train import train
-from guessgym_train.flags import parse_flags
+from guessgym_train.settings.flags import parse_flags
 
 
 def run(argv: Sequence[str]) -> None:
+    """Run the command."""
     train(parse_flags(argv))

@@ -4,28 +4,31 @@ from dataclasses import replace
 
 import torch
 
-from guessgym.loader import game_of
-from guessgym_train.recipe import preparation, stages
-from guessgym_train.recipe.schedule import ScheduleSettings
-from guessgym_train.recipe.settings import resolve
+from guessgym_train.recipe.policy import make_policy
+from guessgym_train.recipe.preparation import open_requested_game, prepare
+from guessgym_train.recipe.trainers import make_trainer
 from guessgym_train.runs.folder import RunFolder
+from guessgym_train.settings.request import Request
+
+
+def plan_of(config, env=None):
+    request = Request.of(config)
+    return prepare(request, open_requested_game(request, env))
 
 
 def episode_trainer(config, env, positions):
     """It takes the train cases at `positions` in order."""
-    game = game_of(env)
-    settings, codec = resolve(config, game)
-    order = ScheduleSettings(0, shuffle_dataset=False)
-    settings = replace(settings, practice=positions, schedule=order)
-    policy = preparation.make_policy(settings.model, game, codec)
-    source = stages.source_of("grpo", policy, game, settings)
-    trainer = stages.trainer_of("grpo", policy, source, settings, RunFolder(config.output_dir))
+    plan = plan_of(config.changed(shuffle_dataset=False, word_dropout=0), env)
+    plan = replace(plan, train_rows=replace(plan.train_rows, practice=positions))
+    policy = make_policy(plan)
+    trainer = make_trainer("grpo", policy, plan, RunFolder(config.output_dir))
     trainer.policy, trainer.current_gradient_accumulation_steps = policy, 1
     return trainer
 
 
 def next_batch(trainer):
-    return trainer._generate_and_score_completions([{}] * trainer.args.generation_batch_size)
+    trainer.collect_batch()
+    return trainer._generate_and_score_completions(None)
 
 
 def gradient(trainer, loss):

@@ -2,8 +2,8 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, SupportsFloat, cast
+from dataclasses import dataclass, replace
+from typing import Any, Self, SupportsFloat, cast
 
 import gymnasium
 from gymnasium.utils.env_checker import data_equivalence
@@ -78,6 +78,12 @@ class TaskGame(Game):
 
     task: Task[Any]
     wrapped: Env | None
+
+    def with_rows(self, train: Sequence[Example], held_out: Sequence[Example]) -> Self:
+        task = self.task.with_examples(train, held_out)
+        return replace(
+            super().with_rows(train, held_out), task=task, envs=_envs(task, self.wrapped)
+        )
 
     def data_hash(self) -> str:
         return self.task.data_hash()

@@ -151,19 +151,3 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     for item in items:
         groups[key(item)].append(item)
     return list(groups.values())
-
-
-def stratified_split(
-    items: Sequence[T], label: Callable[[T], Hashable], eval_size: int, seed: int
-) -> tuple[list[T], list[T]]:
-    """Hold out up to `eval_size` items by position, in proportion to their labels."""
-    order = shuffled(range(len(items)), seed)
-    spare = [
-        ((rank + 0.5) / len(members), index)
-        for members in grouped(order, lambda index: label(items[index]))
-        for rank, index in enumerate(members[:-1])
-    ]
-    spare.sort(key=lambda entry: entry[0])
-    held_out = [index for _, index in spare[:eval_size]]
-    taken = set(held_out)
-    return [items[i] for i in order if i not in taken], [items[i] for i in held_out]

@@ -88,11 +88,6 @@ def best_single_word(train: Sequence[Example], held_out: Sequence[Example]) -> t
     return str(vectorizer.get_feature_names_out()[word]), float(np.mean(is_right))
 
 
-def fingerprint(text: str) -> str:
-    """Return what a text shares with its copies in another case or spacing."""
-    return "".join(text.casefold().split())
-
-
 def near_duplicates(
     train: Sequence[Example], held_out: Sequence[Example]
 ) -> Iterator[tuple[Example, Example]]:

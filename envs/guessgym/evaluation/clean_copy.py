@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import TypedDict
 
 from guessgym.batching import batched
+from guessgym.data.copies import fingerprint
 from guessgym.errors import InputError
-from guessgym.evaluation.classical import MAX_TRAIN_EXAMPLES, fingerprint, near_duplicates
+from guessgym.evaluation.classical import MAX_TRAIN_EXAMPLES, near_duplicates
 from guessgym.evaluation.similar_photos import similar_photos
 from guessgym.files import json_line, write_atomically
 from guessgym.game import Game

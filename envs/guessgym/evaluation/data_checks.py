@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from guessgym.data.copies import fingerprint
 from guessgym.data.splits import grouped
-from guessgym.evaluation.classical import best_single_word, fingerprint, near_duplicates
+from guessgym.evaluation.classical import best_single_word, near_duplicates
 from guessgym.evaluation.findings import MAX_EXAMPLES_CHECKED, Finding, row_name
 from guessgym.evaluation.similar_photos import similar_photos
 from guessgym.game import Game

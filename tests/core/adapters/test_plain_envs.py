@@ -17,7 +17,7 @@ from guessgym.rollouts import scripted
 from guessgym_train import train
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.runs.folder import RunFolder
-from guessgym_train.runs.record import reopen
+from guessgym_train.runs.reopening import reopen
 from loopback import completion
 from tiny import tiny_tokenizer
 
@@ -72,7 +72,7 @@ def test_calls_in_an_envs_chat_are_rendered():
         openings(calling := game("CallsInItsChat"), calling.held_out(1)),
         ChatCodec(copy.deepcopy(tiny_tokenizer())),
     )
-    assert codec.text(codec.prompt(episode.messages)) == '?=[look(at="lamp")]\nbright\n'
+    assert codec.text(codec.prompt(episode.messages)) == '?<call>look{"at": "lamp"}<result>bright='
 
 
 @pytest.mark.parametrize("name", ["Prints", "OddMetric"])
@@ -120,7 +120,7 @@ def test_an_apis_reasoning_is_kept_from_the_env_but_not_from_the_transcript(serv
 @pytest.mark.slow
 def test_an_argument_given_to_eval_wins_over_the_runs_eval_arguments(quick, tmp_path):
     train(quick(env_id="games:Echo", env_args=None, eval_env_args='{"turns": 3}', max_steps=0))
-    again = reopen(RunFolder(tmp_path / "run").read_run(), None, {"turns": 1})
+    again = reopen(RunFolder(tmp_path / "run"), None, {"turns": 1})
     assert len(play(again, again.held_out(1), replying(lambda _: "a"))[0].turns) == 1
 
 

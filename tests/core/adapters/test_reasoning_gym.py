@@ -1,5 +1,6 @@
 """reasoning-gym: scorers that would run a reply as Python, and prompts that do not fit."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -9,8 +10,8 @@ from guessgym.adapters import reasoning
 from guessgym.loader import open_game
 from guessgym_train import train
 from guessgym_train.recipe.rules import Trajectory, advantage
-from guessgym_train.recipe.settings import resolve
 from guessgym_train.runs.folder import RunFolder
+from recipe_parts import plan_of
 
 RUNNING = """countdown puzzle24 n_queens spiral_matrix binary_matrix string_insertion
 simple_integration intermediate_integration polynomial_multiplication""".split()  # noqa: SIM905
@@ -58,7 +59,7 @@ def test_a_slow_generator_draws_fewer_unless_a_size_is_given(monkeypatch):
 
 def test_repeating_the_question_teaches_far_less_than_a_right_answer(quick):
     game = open_game("reasoning-gym/chain_sum", {"size": 40})
-    rule = resolve(quick(env_id=game.name, env_args=None), game)[0].collector.rule
+    rule = plan_of(quick(env_id=game.name, env_args=json.dumps(game.origin.arguments))).settings
     example = game.example("train", 0)
 
     def group(first):

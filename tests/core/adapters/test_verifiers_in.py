@@ -42,18 +42,18 @@ def guessgym(request, tmp_path, monkeypatch, cli):
 
 @pytest.mark.parametrize(("kind", "turns"), [("single", 1), ("long", 20)])
 def test_it_is_played_and_scored_by_its_own_rubric(guessgym, kind, turns, server, tmp_path):
-    def every_fourth_number(request):
+    def every_second_number(request):
         number = int(request["messages"][1]["content"].split()[-1])
-        return "no" if number % 4 else str(number)
+        return "no" if number % 2 else str(number)
 
-    server.respond = every_fourth_number
+    server.respond = every_second_number
     result = guessgym("eval", kind, "-m", "m", "-b", server.url, "-o", "saved")
     assert result.returncode == 0, result.stderr
     rollouts = read_jsonl(tmp_path / "saved/rollouts.jsonl")
     assert {r["reward"] for r in rollouts} == {0, 1} and len(server.requests) == 4 * turns
     for rollout in rollouts:
         assert (
-            rollout["reward"] == rollout["metrics"]["said_it"] == (int(rollout["answer"]) % 4 == 0)
+            rollout["reward"] == rollout["metrics"]["said_it"] == (int(rollout["answer"]) % 2 == 0)
         )
         roles = [turn["role"] for turn in rollout["transcript"]]
         assert roles == ["system", *["user", "assistant"] * turns]

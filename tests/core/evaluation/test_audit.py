@@ -24,13 +24,12 @@ def test_the_starter_set_passes_at_every_level(cli):
     assert policies["list everything"]["brand_exact_match"] == pytest.approx(0.05)
 
 
-@pytest.mark.parametrize("check", ["leak", "duplicate", "near_duplicate", "contradiction"])
+@pytest.mark.parametrize("check", ["leak", "near_duplicate", "contradiction"])
 def test_a_planted_defect_is_named(check, tmp_path, cli):
     rows = read_jsonl(STARTER_SET)[:40]
     train, held_out = rows[::2], rows[1::2]
     held_out[2]["description"] = {
         "leak": "The label says BAKALARE in white.",
-        "duplicate": train[0]["description"],
         "near_duplicate": train[0]["description"] + " Truly.",
         "contradiction": held_out[-1]["description"],
     }[check]

@@ -80,7 +80,7 @@ def test_a_folder_of_photos_becomes_a_guesser(seeing_model, photos, tmp_path, cl
     run, export = tmp_path / "run", tmp_path / "export"
     flags = ["--config", "photos", "--env_args", {"images_dir": str(photos)}, "--output_dir", run]
     flags += ["--model_name_or_path", seeing_model, "--learning_rate", 0.01]
-    flags += ["--format_warmup_steps", 40, "--prompts_per_step", 6]
+    flags += ["--format_warmup_steps", 40, "--prompts_per_step", 6, "--log_rows"]
     assert cli("train", *flags, "--max_steps", 40)[0] == 0
     summary = RunFolder(run).read("summary.json")
     assert (

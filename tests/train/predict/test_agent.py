@@ -58,6 +58,7 @@ def agent_run(tmp_path_factory):
         reward=f"{folder}/mine.py:correct",
         tools=f"{folder}/mine.py:price",
         output_dir=str(folder / "run"),
+        log_rows=True,
         **{"demo_steps": 120, "learning_rate": 0.01, "max_steps": 2, "dtype": "float32"},
     )
     train(config)

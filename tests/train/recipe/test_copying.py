@@ -4,7 +4,7 @@ import json
 import random
 
 from guessgym.calls import arguments_of, tool_call, tool_result
-from guessgym_train.recipe.copying import CopiedValues
+from guessgym_train.recipe.imitation.copying import CopiedValues
 from tiny import tiny_tokenizer
 
 THINGS = ["lamp", "tea pot", "chair", "rug"]

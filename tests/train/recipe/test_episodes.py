@@ -15,11 +15,9 @@ from safetensors.torch import load_file
 
 import wandb_files
 from games import Echo, Noisy
-from guessgym.episode import openings
 from guessgym.loader import open_game
-from guessgym.rollouts import Rollout, scripted
+from guessgym.rollouts import scripted
 from guessgym_train import train
-from guessgym_train.recipe.schedule import Schedule, ScheduleSettings
 from guessgym_train.runs.folder import RunFolder
 from recipe_parts import episode_trainer, gradient, next_batch
 from samples import ROOT, messages_at, play, read_jsonl, torchrun
@@ -78,7 +76,12 @@ def test_a_one_file_env_is_learned_and_shown_whole(flags, tmp_path, cli, monkeyp
     shutil.copy(GAMES, tmp_path / "mine.py")
     monkeypatch.chdir(tmp_path)
     learning = ["--max_steps", 50, "--learning_rate", 0.003, "--format_warmup_steps", 60]
-    assert cli("train", "--env", "mine.py:Echo", "--output_dir", "run", *flags, *learning)[0] == 0
+    assert (
+        cli(
+            "train", "--env", "mine.py:Echo", "--output_dir", "run", "--log_rows", *flags, *learning
+        )[0]
+        == 0
+    )
     stages = RunFolder("run").read("summary.json")["stages"]
     assert stages["warmup"]["success"] < 0.8 and stages["grpo"]["success"] == 1
     assert stages["grpo"]["turns"] == stages["grpo"]["right"] == 2
@@ -103,7 +106,7 @@ def test_an_env_that_raises_stops_the_run_and_loses_nothing(flags, tmp_path, cli
     flags += ["--env", f"{GAMES}:Noisy", "--max_steps", 4, "--max_eval_examples", 0]
     flags += ["--format_warmup_steps", 0, "--report_to", "none"]
     assert cli("train", *flags, "--output_dir", tmp_path / "whole")[0] == 0
-    monkeypatch.setenv("ECHO_FUSE", "300")
+    monkeypatch.setenv("ECHO_FUSE", "345")
     with pytest.raises(ZeroDivisionError, match=r"the game broke\n.*seed=\d+"):
         cli("train", *flags, "--output_dir", tmp_path / "broken")
     monkeypatch.delenv("ECHO_FUSE")
@@ -256,18 +259,3 @@ def test_an_env_with_a_relative_file_resumes_from_elsewhere(flags, tmp_path, cli
     monkeypatch.chdir(ROOT)
     assert cli("train", "--resume_from_checkpoint", tmp_path / "run", "--max_steps", 2)[0] == 0
     assert json.loads(cli("eval", "-m", tmp_path / "run", "-n", 2, "--json")[1])["rollouts"] == 2
-
-
-def test_a_curriculum_favours_the_level_whose_rewards_vary():
-    game = open_game("guessgym_examples.reverse_words:ReverseWords", {})
-    schedule = Schedule(game, range(1000), ScheduleSettings(0, curriculum=True))
-
-    def share_of_four():
-        return sum(e.level == "4 words" for e in openings(game, schedule.take(400))) / 400
-
-    def group(level, rewards):
-        return [Rollout("", "", level, "", "", "", "", reward, {}) for reward in rewards]
-
-    assert share_of_four() == pytest.approx(0.5, abs=0.1)
-    schedule.observe([group("3 words", [1, 1]), group("4 words", [0, 1])])
-    assert 0.85 < share_of_four() < 1

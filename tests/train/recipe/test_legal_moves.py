@@ -17,15 +17,14 @@ from safetensors.torch import load_file
 from games import Crossroads, Echo
 from guessgym import InputError
 from guessgym.episode import play, replying
-from guessgym.game import Case
 from guessgym.loader import game_of
+from guessgym.types import Case
 from guessgym_train import Agent, train
 from guessgym_train.predict.local import load_policy
-from guessgym_train.recipe import action_values
-from guessgym_train.recipe.replays import moves_of, replay
-from guessgym_train.recipe.rules import ENDED, Move, Trajectory, credit
+from guessgym_train.recipe.rules import ENDED, Move, Trajectory, action_values, credit
+from guessgym_train.recipe.rules.replays import moves_of, replay
 from guessgym_train.runs.folder import RunFolder
-from guessgym_train.runs.record import reopen
+from guessgym_train.runs.reopening import reopen
 from pages import demo, expect
 from samples import ROOT, read_jsonl
 
@@ -147,9 +146,7 @@ def test_a_stored_run_follows_an_env_that_has_come_to_list_its_replies(tmp_path)
     run = json.loads((ROOT / "tests/released/8d63f24/game-interrupted/run.json").read_text())
     run |= {"env_id": "guessgym_examples.guess_number:GuessNumber", "task_arguments": {}}
     (tmp_path / "run.json").write_text(json.dumps(run))
-    [episode] = play(
-        reopen(RunFolder(tmp_path).read_run()), [Case("eval", 0)], replying(lambda _: "x")
-    )
+    [episode] = play(reopen(RunFolder(tmp_path)), [Case("eval", 0)], replying(lambda _: "x"))
     assert episode.illegal
     assert len(GuessNumber().reset()[1]["legal_replies"]) == 16
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from guessgym_train.recipe.rules import RuleSettings, Trajectory, find_rule
+from guessgym_train.recipe.rules import Trajectory, find_rule
 
 
 def weights(rule, *groups, scale="none", negative=True, logprobs=()):
@@ -17,7 +17,12 @@ def weights(rule, *groups, scale="none", negative=True, logprobs=()):
         ]
         for number, group in enumerate(groups)
     ]
-    settings = RuleSettings(rule, scale, negative, "sum_then_normalize", 0)
+    settings = SimpleNamespace(
+        scale_rewards=scale,
+        negative_advantages=negative,
+        multi_objective_aggregation="",
+        annealing=0,
+    )
     step = SimpleNamespace(settings=settings, progress=0)
     step.logprobs = lambda asked: list(logprobs or [0.0] * len(asked))
     return [sample.weight for [sample] in find_rule(rule).samples(episodes, step)]
@@ -54,7 +59,7 @@ def test_a_group_that_fails_rehearses_an_earlier_rare_success():
     def group(prompt, *rewards):
         return [Trajectory((((prompt,), (n,)),), r, r) for n, r in enumerate(rewards)]
 
-    settings = RuleSettings("rehearsal", "none", False, "sum_then_normalize", 0)
+    settings = SimpleNamespace(annealing=0)
     step = SimpleNamespace(settings=settings, progress=0, memory={})
     step.logprobs = lambda asked: [0.0] * len(asked)
 

@@ -9,16 +9,13 @@ import torch
 from safetensors.torch import load_file
 
 from games import Noisy, PartlyLabelled, WordCount
-from guessgym.loader import game_of
 from guessgym_train import Guesser, train
-from guessgym_train.flags import parse_flags
-from guessgym_train.recipe.imitation import Lessons
-from guessgym_train.recipe.preparation import make_game
-from guessgym_train.recipe.recorder import Recorder
-from guessgym_train.recipe.settings import resolve
+from guessgym_train.recipe.imitation.trainer import ImitationTrainer
+from guessgym_train.recipe.watching.recorder import Recorder
 from guessgym_train.runs.folder import RunFolder
-from guessgym_train.runs.record import is_own_env
-from recipe_parts import episode_trainer, next_batch
+from guessgym_train.runs.reopening import is_own_env
+from guessgym_train.settings.flags import parse_flags
+from recipe_parts import episode_trainer, next_batch, plan_of
 from samples import ROOT, torchrun
 
 pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
@@ -45,9 +42,9 @@ def terminate_at_call(count, kind, name, monkeypatch):
     ("count", "kind", "name", "saved"),
     [
         (1, Recorder, "evaluate", "run.json"),
-        (2, Lessons, "rows", "warmup/checkpoint-2"),
+        (2, ImitationTrainer, "lesson", "warmup/checkpoint-2"),
         (2, Recorder, "evaluate", "warmup/checkpoint-4"),
-        (7, Lessons, "rows", "supervised/checkpoint-3"),
+        (7, ImitationTrainer, "lesson", "supervised/checkpoint-3"),
         (4, Recorder, "evaluate", "checkpoint-2"),
     ],
 )
@@ -83,7 +80,7 @@ def test_a_finished_classifier_goes_on(quick, tmp_path, cli):
 
 
 def test_seeds_resume_as_one_run_does(quick, tmp_path, cli, monkeypatch):
-    terminate_at_call(3, Lessons, "rows", monkeypatch)
+    terminate_at_call(3, ImitationTrainer, "lesson", monkeypatch)
     with pytest.raises(KeyboardInterrupt, match=f"checkpoint {tmp_path}/run --seeds 1,2$"):
         train(quick(seeds="1,2"))
     resume = ["train", "--resume_from_checkpoint", tmp_path / "run", "--seeds", "3,1,2"]
@@ -95,22 +92,24 @@ def test_seeds_resume_as_one_run_does(quick, tmp_path, cli, monkeypatch):
 
 
 def test_a_first_adapter_gets_no_warm_up_unless_asked(trained_run, task_arguments):
-    game = game_of(PartlyLabelled())
-    game.task.blind_replies = lambda *_: ["a"]
+    task = PartlyLabelled()
+    task.blind_replies = lambda *_: ["a"]
     for flags, steps in (
         ([], 0),
         (["--config", "czech_beer"], 0),
         (["--format_warmup_steps", "3"], 3),
     ):
         config = parse_flags(["--init_adapter", str(trained_run), "--word_dropout", "0", *flags])
-        assert resolve(config, game)[0].steps["warmup"] == steps
+        assert plan_of(config, task).settings.steps["warmup"] == steps
 
 
 def test_rows_without_an_answer_are_no_targets_and_the_others_fit(quick, monkeypatch):
-    taught, rows = [], Lessons.rows
-    monkeypatch.setattr(Lessons, "rows", lambda *given: taught.append(rows(*given)) or taught[-1])
+    taught, rows = [], ImitationTrainer.lesson
+    monkeypatch.setattr(
+        ImitationTrainer, "lesson", lambda *given: taught.append(rows(*given)) or taught[-1]
+    )
     summary = train(quick(supervised_steps=3, max_steps=0, env_args=None), PartlyLabelled())
-    lengths = {len(s.reply) for step in taught for row in step for s in row.samples}
+    lengths = {len(s.reply) for step in taught for s in step}
     assert len(lengths) == 1 and 60 < min(lengths) <= summary["config"]["max_completion_length"]
 
 
@@ -147,7 +146,7 @@ def test_a_class_named_as_an_installed_task_is_the_users(quick, tmp_path):
 def test_a_task_trains_alike_by_file_and_by_id(quick):
     by_id = quick(env_id="WordCount-v0", env_args=None)
     by_file = by_id.changed(env_id=f"{ROOT}/envs/word_count/task.py:WordCount")
-    first, second = (resolve(c, make_game(c))[0].config.settings for c in (by_id, by_file))
+    first, second = (plan_of(c).settings.to_store() for c in (by_id, by_file))
     assert first | {"env_id": ""} == second | {"env_id": ""}
 
 

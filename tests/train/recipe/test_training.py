@@ -13,14 +13,12 @@ from guessgym.jobs.game import tools_named
 from guessgym.loader import open_game
 from guessgym.rollouts import Rollout
 from guessgym_train import train
-from guessgym_train.flags import parse_flags
 from guessgym_train.models import loading
-from guessgym_train.recipe.health import HealthCheck
 from guessgym_train.recipe.muon import Muon
-from guessgym_train.recipe.preparation import make_game
-from guessgym_train.recipe.settings import resolve
+from guessgym_train.recipe.watching.health import HealthCheck
 from guessgym_train.runs.folder import RunFolder
-from recipe_parts import episode_trainer, gradient, next_batch
+from guessgym_train.settings.flags import parse_flags
+from recipe_parts import episode_trainer, gradient, next_batch, plan_of
 from samples import ROOT, VERIFIERS_IDS, beer_rows, messages_at, write_jsonl
 
 pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
@@ -136,7 +134,7 @@ def test_raising_a_multiplier_raises_its_share_of_the_update(quick, task_argumen
         trainer = episode_trainer(quick(objective=objective, dtype="float32"), env, [0, 1, 2])
         batch, norms = next_batch(trainer), {}
         for level in ("detailed", "brief"):
-            own = torch.tensor([rollout.level == level for rollout in trainer.source.rollouts])
+            own = torch.tensor([rollout.level == level for rollout in trainer.rollouts])
             alone = {**batch, "advantages": batch["advantages"] * own[:, None]}
             norms[level] = (
                 gradient(trainer, trainer.compute_loss(trainer.model, alone)).norm().item()
@@ -153,7 +151,7 @@ def test_a_numeric_task_samples_its_grid_and_explores_to_the_reward(quick):
     env = gymnasium.make("WordCount-v0", min_words=5, max_words=12)
     trainer = episode_trainer(quick(), env, [0, 1, 2])
     batch = next_batch(trainer)
-    assert {rollout.guess for rollout in trainer.source.rollouts} <= {str(n) for n in range(5, 13)}
+    assert {rollout.guess for rollout in trainer.rollouts} <= {str(n) for n in range(5, 13)}
     best = batch["advantages"][:, 0].view(3, 16).argmax(dim=1) + torch.arange(0, 48, 16)
     task = env.unwrapped.task
     assert [trainer.policy.codec.text(batch["turns"][row][0][1]) for row in best] == [
@@ -294,7 +292,7 @@ def test_flags_override_yaml(tmp_path):
             "false",
         ]
     )
-    assert (config.env_id, config.task_arguments, config.learning_rate) == (
+    assert (config.env_id, json.loads(config.env_args), config.learning_rate) == (
         "word_count",
         {"seed": 4, "min_words": 2},
         1e-4,
@@ -308,12 +306,13 @@ def test_presets_parse_and_name_real_arguments(preset):
 
     job = ["--dataset", "rows.csv"] * (preset.stem == "calculator")
     config = parse_flags(["--config", str(preset), *job])
+    arguments, for_eval = (json.loads(a or "{}") for a in (config.env_args, config.eval_env_args))
     if job:
         assert tools_named(config.tools) and tools_named(config.reward)
     elif find_task(config.env_id):
-        assert task_class(config.env_id).parse_arguments(config.task_arguments)
+        assert task_class(config.env_id).parse_arguments(arguments)
     else:
-        assert open_game(config.env_id, config.task_arguments, config.eval_arguments).size("eval")
+        assert open_game(config.env_id, arguments, for_eval).size("eval")
 
 
 def test_a_stuck_run_names_the_settings(quick):
@@ -374,7 +373,5 @@ def test_bfloat16_weights_train_and_their_adapter_counts(quick, trained_run, tmp
         ({"max_completion_length": 64, "sample_candidates": False}, False),
     ],
 )
-def test_room_for_reasoning_names_sample_candidates(given, noted, quick, capsys):
-    config = quick(**given)
-    resolve(config, make_game(config))
-    assert ("--sample_candidates false" in capsys.readouterr().err) == noted
+def test_room_for_reasoning_names_sample_candidates(given, noted, quick):
+    assert ("--sample_candidates false" in " ".join(plan_of(quick(**given)).remarks)) == noted

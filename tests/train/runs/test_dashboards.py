@@ -10,7 +10,6 @@ import pytest
 import wandb_files
 from guessgym_train import train
 from guessgym_train.runs.folder import RunFolder
-from guessgym_train.runs.summary import verdict
 from samples import BIN
 
 MARKUP = "</td><script>document.title='run'</script><img src=x onerror=alert(1)>{{ 7*7 }}"
@@ -96,15 +95,17 @@ def test_a_run_logs_its_envs_resolved_arguments_and_seeds_share_a_group(quick, t
     ]
     config = wandb_files.values(runs[0].config.update)
     assert config["env"]["brief_level_reward"] == 1.5
-    assert config["data_hash"] == RunFolder(tmp_path / "run/seed-1").read_run()["data_hash"]
+    assert config["data_hash"] == RunFolder(tmp_path / "run/seed-1").read_run().data_hash
 
 
 @pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
 def test_an_api_model_is_logged_and_reported_beside_a_run(trained_run, server, tmp_path, cli):
     server.respond = lambda request: "<guess>Kozel</guess>"
-    arguments = RunFolder(trained_run).read_run()["task_arguments"]
+    arguments = RunFolder(trained_run).read_run().task_arguments
     flags = ["-a", arguments, "-m", "big", "-b", server.url, "-o", tmp_path / "big", "--json"]
-    report = json.loads(cli("eval", "CzechBeer-v0", *flags, "--report_to", "wandb")[1])
+    report = json.loads(
+        cli("eval", "CzechBeer-v0", *flags, "--report_to", "wandb", "--log_rows")[1]
+    )
     count = report["rollouts"]
     assert report["usage"] == {"prompt_tokens": count, "completion_tokens": count}
     own, trained = (
@@ -132,7 +133,7 @@ def test_the_table_covers_every_label_and_level_with_wrong_replies_first(
     monkeypatch.setattr("guessgym_train.runs.dashboards.wandb_log._TABLE_ROWS", 60)
     server.respond = lambda request: "<guess>Bernard</guess>"
     flags = ["-a", {"eval_size": 100}, "-m", "m", "-b", server.url, "-o", tmp_path]
-    assert cli("eval", "CzechBeer-v0", *flags, "--report_to", "wandb")[0] == 0
+    assert cli("eval", "CzechBeer-v0", *flags, "--report_to", "wandb", "--log_rows")[0] == 0
     table = json.loads(next(tmp_path.rglob("samples*.table.json")).read_text())
     rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
     assert len({(row["answer"], row["level"]) for row in rows}) == len(rows) == 60
@@ -156,20 +157,3 @@ def test_the_report_shows_only_what_ran_and_fits_a_phone(quick, trained_run, tmp
     for part in (".bar", ".replies td[title=reply]"):
         box = page.locator(part).first.bounding_box()
         assert box["x"] + box["width"] <= 390
-
-
-@pytest.mark.parametrize(
-    ("last", "said"),
-    [
-        (0.9, "The run learned"),
-        (0.6, "not clearly beat chance"),
-        (0.4, "not clear that"),
-        (0.05, "worse"),
-    ],
-)
-def test_a_sentence_says_whether_the_run_learned(last, said):
-    def score(mean):
-        return {"success": {"mean": mean, "low": mean - 0.1, "high": mean + 0.1}}
-
-    summary = {"config": {}, "success_metric": "success", "baselines": {"chance": score(0.5)}}
-    assert said in verdict(summary | {"intervals": {"base": score(0.3), "grpo": score(last)}})

@@ -12,15 +12,16 @@ from safetensors.torch import load_file
 import guessgym
 import guessgym_train
 from czech_beer_brand_name import CzechBeer
-from guessgym.registry import task_class
+from guessgym.registry import find_task, task_class
 from guessgym_cli import main
 from guessgym_train import Guesser
-from guessgym_train.flags import new_parser, parse_flags
 from guessgym_train.runs.folder import RunFolder
-from guessgym_train.runs.record import reopen
-from samples import ROOT, beer_rows, write_jsonl
+from guessgym_train.runs.migrations import released_split
+from guessgym_train.settings.config import DEFAULTS, DEFAULTS_WITHOUT_LABELS
+from guessgym_train.settings.flags import new_parser, parse_flags
+from samples import ROOT, beer_rows, read_jsonl, write_jsonl
 
-pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::guessgym.DataWarning"), pytest.mark.slow]
 since_8d63f24 = pytest.mark.parametrize("released", ["8d63f24", "1a617a3"], indirect=True)
 since_1a617a3 = pytest.mark.parametrize("released", ["1a617a3"], indirect=True)
 
@@ -147,7 +148,18 @@ def test_a_run_with_a_curriculum_resumes_and_keeps_its_best_adapter(released, cl
 def test_a_classifier_gives_the_same_labels_and_confidence(released, folder):
     known, guesser = stored(released, "outputs.json")["classifier"], Guesser.load(released / folder)
     assert guesser.predict(known["texts"]) == known["labels"]
-    assert guesser.confidence(known["texts"]) == pytest.approx(known["confidence"], abs=1e-3)
+    # The last text fits no label, and format 2's test for that is dropped.
+    count = -1 if released.name == "8d63f24" else None
+    confidence = guesser.confidence(known["texts"][:count])
+    assert confidence == pytest.approx(known["confidence"][:count], abs=1e-3)
+
+
+@pytest.mark.parametrize("released", ["8d63f24"], indirect=True)
+def test_resuming_fits_the_test_of_scope_that_format_2_lacks(released, cli):
+    with pytest.warns(guessgym.DataWarning, match="--resume_from_checkpoint"):
+        Guesser.load(released / "classifier")
+    assert cli("train", "--resume_from_checkpoint", released / "classifier")[0] == 0
+    assert "scope" in stored(released, "classifier/calibration.json")
 
 
 @since_8d63f24
@@ -169,18 +181,22 @@ def test_presets_keep_their_settings(released):
     if released.name == "8d63f24":
         del presets["guess_number"]  # it now has the defaults for legal replies
     for name, settings in presets.items():
-        assert settings.items() <= parse_flags(["--config", name]).settings.items(), name
+        config = parse_flags(["--config", name])
+        task = task_class(config.env_id) if find_task(config.env_id) else None
+        suited = task.training_settings if task else DEFAULTS_WITHOUT_LABELS
+        settings.pop("curriculum", None)
+        assert settings.items() <= {**DEFAULTS, **suited, **config.given}.items(), name
 
 
 def test_data_that_now_reads_differently_is_never_scored_on_trained_rows(released, cli):
     rows = beer_rows()
     write_jsonl(released / "beer.jsonl", rows[1:] + rows[:1])
     status, output, said = cli("eval", "-m", released / "finished", "-o", released / "e", "--json")
-    assert "eval rows left eval" in said
+    assert "The data is not as" in said
     held_out = {r["text"] for r in stored(released, "finished/stages/grpo.json")["rollouts"]}
     scored = (released / "e/rollouts.jsonl").read_text("utf-8").splitlines()
-    assert status == 0 and 0 < json.loads(output)["examples"] < len(held_out)
-    assert {json.loads(line)["text"] for line in scored} < held_out
+    assert status == 0 and json.loads(output)["examples"] == len(held_out)
+    assert {json.loads(line)["text"] for line in scored} == held_out
     status, _, errors = cli("train", "--resume_from_checkpoint", released / "interrupted")
     assert status == 2 and "eval rows left eval" in errors
 
@@ -189,8 +205,11 @@ def test_every_released_name_is_there(released, capsys):
     names = stored(released, "names.json")
     for module in (guessgym, guessgym_train):
         assert all(hasattr(module, name) for name in names[module.__name__])
-    assert set(names["settings"]) <= set(guessgym_train.TrainConfig.__dataclass_fields__)
+    assert set(names["settings"]) - {"curriculum"} <= set(
+        guessgym_train.TrainConfig.__dataclass_fields__
+    )
     for task, defaults in names["tasks"].items():
+        defaults.pop("stable_split", None)
         fields = task_class(task).config_class.model_fields
         assert {name: fields[name].default for name in defaults} == defaults
     for command, flags in names["flags"].items():
@@ -198,18 +217,37 @@ def test_every_released_name_is_there(released, capsys):
             main([command, "--help"])
         known = re.findall(r"--?[a-zA-Z][\w-]*", capsys.readouterr().out)
         # Its help leaves out TRL's flags, and other spellings.
-        assert set(flags) <= set(
+        assert {flag for flag in flags if "curriculum" not in flag} <= set(
             new_parser()._option_string_actions if command == "train" else known
         )
 
 
-@pytest.mark.parametrize("release", ["683ca8f", "8d63f24"])
-def test_a_released_run_that_was_given_eval_size_40_keeps_its_half(release, tmp_path):
-    file = shutil.copy(
-        ROOT / "tests/released" / release / "finished/run.json", tmp_path / "run.json"
+@pytest.mark.parametrize(("version", "held_out"), [(1, 30), (2, 30), (3, 40)])
+def test_a_run_that_was_given_eval_size_40_keeps_its_split(version, held_out, tmp_path):
+    arguments = {"dataset_path": write_jsonl(tmp_path / "a.jsonl", beer_rows(20)), "eval_size": 40}
+    task = CzechBeer(**arguments)
+    splits = (task.examples(split) for split in ("train", "eval"))
+    _, examples = released_split(task, *splits, arguments, version)
+    assert len({example.cluster for example in examples}) == held_out
+
+
+def test_a_second_round_is_not_scored_on_the_rows_of_a_released_run(released, cli):
+    arguments = {"dataset_path": str(released / "beer.jsonl"), "eval_size": 12}
+    flags = ["--env_args", arguments, "--max_steps", 1, "--report_to", "none"]
+    flags += ["--init_adapter", released / "finished", "--output_dir", released / "second"]
+    assert cli("train", *flags)[0] == 0
+    first, second = (
+        {rollout.text for rollout in RunFolder(released / name).read_stages()["grpo"]}
+        for name in ("finished", "second")
     )
-    run, rows = json.loads(file.read_bytes()), write_jsonl(tmp_path / "a.jsonl", beer_rows(20))
-    run |= {"task_arguments": {"dataset_path": rows, "eval_size": 40}, "paths": {}}
-    file.write_text(json.dumps(run))
-    game = reopen(RunFolder(file.parent).read_run())
-    assert game.data_hash() == CzechBeer(dataset_path=rows, eval_size=30).data_hash()
+    assert second and second <= first
+
+
+@since_1a617a3
+def test_a_table_whose_encoding_was_guessed_is_still_read(released, cli):
+    rows = read_jsonl(released / "beer.jsonl")
+    written = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    (released / "beer.jsonl").write_bytes(written.encode("cp1250"))
+    status, output, said = cli("eval", "-m", released / "finished", "--json")
+    assert status == 0 and "The data is not as" not in said
+    assert json.loads(output)["examples"] == stored(released, "outputs.json")["eval"]["examples"]

@@ -3,8 +3,8 @@
 import pytest
 
 from guessgym.jobs.game import job_game
-from guessgym.jobs.tools import Toolbox
 from guessgym.loader import open_game
+from guessgym.tools.toolbox import Toolbox
 from guessgym_train.runs.migrations import released_split
 from released_splits import summary, write_cases
 

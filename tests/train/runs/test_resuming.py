@@ -51,7 +51,7 @@ def assert_same_adapter(first, second, atol=0.0):
         (["--lora_layers", "1"], 1e-5),
         (["--num_iterations", "3"], 0),
         (["--steps_per_generation", "3"], 0),
-        (["--env", "CzechBeerHints-v0", "--curriculum"], 0),
+        (["--env", "CzechBeerHints-v0"], 0),
     ],
     ids=["plain", "kl and accumulation", "cached layers", "iterations", "spread out", "turns"],
 )

@@ -13,15 +13,15 @@ from guessgym.rollouts import record, transcript
 from guessgym.types import Case, Episode, Reply
 from guessgym_train.predict.local import load_policy
 from guessgym_train.runs.folder import RunFolder
-from guessgym_train.runs.record import reopen
+from guessgym_train.runs.reopening import reopen
 
 _SECONDS_A_TURN = 0.7
 _ONE_AT_A_TIME = {"concurrency_id": "model"}
 
 
-def add_game(run: str, folder: RunFolder, device: str | None) -> None:
-    game, settings = reopen(folder.read_run()), folder.read_run()["settings"]
-    max_tokens = settings.get("max_completion_length") or REPLY_TOKENS
+def add_game(run: str, folder: RunFolder, device: str | None, trust: bool) -> None:
+    game, settings = reopen(folder, trust=trust), folder.read_run().settings
+    max_tokens = settings.max_completion_length or REPLY_TOKENS
     model, cases = load_policy(run, game, device).player(max_tokens), game.held_out(-1)
 
     def case(number: int | None) -> Case:

@@ -7,13 +7,15 @@ from guessgym.errors import InputError
 from guessgym.jobs.game import tools_named
 from guessgym_train.predict.agent import Agent
 from guessgym_train.runs.folder import RunFolder
+from guessgym_train.runs.trust import require_consent
 
 _EXAMPLES = 4
 _SPEAKERS = {"user": "You", "assistant": "Model", "tool": "Tool"}
 
 
-def add_asking(run: str, folder: RunFolder, device: str | None) -> None:
-    agent = Agent.load(run, tools_named(folder.read_run()["task_arguments"].get("tools")), device)
+def add_asking(run: str, folder: RunFolder, device: str | None, trust: bool) -> None:
+    require_consent(folder, trust, replaced=["reward"])  # The page runs no reward.
+    agent = Agent.load(run, tools_named(folder.read_run().task_arguments.get("tools")), device)
     held_out = [rollout.text for rollout in next(iter(folder.read_stages().values()), [])]
 
     def ask(question: str) -> tuple[str, str]:

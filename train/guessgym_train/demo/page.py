@@ -18,7 +18,7 @@ from guessgym_train.runs.card import Card
 from guessgym_train.runs.folder import RunFolder
 
 
-def serve(run: str, port: int | None, device: str | None) -> None:
+def serve(run: str, port: int | None, device: str | None, trust: bool) -> None:
     card, folder = Card.of(run), RunFolder.holding(run)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["GRADIO_TEMP_DIR"] = scratch  # so that uploads go when the page does
@@ -35,9 +35,9 @@ def serve(run: str, port: int | None, device: str | None) -> None:
             gradio.HTML("<h1>guessgym</h1>")
             gradio.Textbox(about, show_label=False, interactive=False, container=False)
             if folder and card and card.env_id == JOB:
-                add_asking(run, folder, device)
+                add_asking(run, folder, device, trust)
             elif folder and card and not (card.candidates and card.prompt):
-                add_game(run, folder, device)
+                add_game(run, folder, device, trust)
             else:
                 add_labelling(run, labelled_card(run), device, Path(scratch))
         # The default theme would fetch its fonts from Google.

@@ -1,248 +1,311 @@
-"""TRL's trainer on samples that someone else has collected and weighted.
+"""TRL's trainer on samples that a subclass has collected and weighted.
 
-A row's completion is the replies of its samples and nothing else. Each is scored after the very
-prompt that it was sampled from, so a template may rewrite earlier turns.
+TRL thinks in rows, each with one prompt and one completion. Here a row's completion is the replies
+of its samples and nothing else. Each reply is scored after the very prompt that it was sampled
+from, so a chat template may rewrite earlier turns.
 """
 
-import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, TypeVar
 
 import torch
-from accelerate.utils import gather_object, set_seed
+from accelerate.utils import set_seed
 from datasets import Dataset
-from torch import Tensor
+from torch import Tensor, nn
+from transformers import PreTrainedTokenizerBase
 from trl import GRPOConfig
 from trl.models import unwrap_model_for_generation
 
-from guessgym_train.engine.base import Engine, Pair, ReplySet, Sample, Sampling, Tokens, patched
+from guessgym_train.engine.base import Engine, Pair, ReplySet, Sample, Sampling, Tokens
 from guessgym_train.grpo.base import Batch, EngineTrainer, update_budget
 from guessgym_train.grpo.obstacles import is_sharded, sampling_of
 
-_STATE = "episodes_{}.pt"  # in a checkpoint, for each process
-_OF_GRPO_ALONE = """gradient_accumulation_steps num_iterations beta temperature loss_type use_vllm
-mask_truncated_completions top_entropy_quantile entropy_coef use_adaptive_entropy sync_ref_model
-off_policy_mask_threshold importance_sampling_level log_completions push_to_hub delta
-""".split()  # noqa: SIM905
+T = TypeVar("T")
+
+_STATE_FILE = "episodes_{process}.pt"  # It is part of a checkpoint.
 
 
-class Row(NamedTuple):
-    samples: list[Sample]
-    reward: float = 0.0  # this and `text` are only logged
-    text: str = ""
+class WeightedBatch(NamedTuple):
+    """A whole batch, the same in every process, with an entry for each row."""
 
-
-class Source(Protocol):
-    def rows(self, trainer: "SampleTrainer") -> list[Row]:
-        """A whole batch, the same in every process."""
-
-    def state(self) -> dict[str, Any]: ...
-
-    def restore(self, state: dict[str, Any] | None, batches: int) -> None:
-        """Run folders of version 1 kept no state, so only the batches drawn are known."""
+    samples: list[list[Sample]]
+    rewards: list[float]  # TRL only logs these and the texts.
+    texts: list[str]
 
 
 class SampleTrainer(EngineTrainer):
+    """A subclass calls `learn_from` in its `training_step`, whenever `needs_new_batch`."""
+
     def __init__(
         self,
         engine: Engine,
-        tokenizer: Any,
+        tokenizer: PreTrainedTokenizerBase,
         stop_tokens: Sequence[int],
-        source: Source,
-        args: Any,
-        changes: Mapping[str, Any],
+        args: GRPOConfig,
     ) -> None:
-        """`changes` go over a copy of `args`; making new ones would reset the launcher's state."""
-        trackers = [
-            name for name in args.report_to or () if name != "wandb"
-        ]  # that is logged by us
-        vars(args := copy.copy(args)).update(
-            {"report_to": trackers, "model_init_kwargs": None, "reward_weights": None, **changes}
-        )
-        self._engine, self.source = engine, source
-        self.saving: Callable[[], AbstractContextManager[None]] = nullcontext
-        self._skips_zero_weights = args.skip_zero_advantage
-        self._batches_a_step = args.gradient_accumulation_steps / (
-            args.steps_per_generation * args.num_iterations
-        )
-        # The source chooses the prompts, so TRL's dataset only counts them.
-        prompts = args.generation_batch_size // args.num_generations
-        count = prompts * math.ceil(args.max_steps * self._batches_a_step)
-        places = Dataset.from_dict({"prompt": [""] * count})
-        super().__init__(engine.model, self.env_reward, args, places, processing_class=tokenizer)
-        self.rollout_func, self.scale_rewards = self._as_rollout, "none"
-        self.eos_token_ids[:] = stop_tokens  # TRL's generation settings hold this list too
+        self._engine = engine
+        self._batch = WeightedBatch([], [], [])  # This process's rows.
+        self._vllm_logprobs: dict[Pair, list[float]] = {}
+        self._vllm_supports: dict[Pair, list[list[int]]] = {}
+        self.around_saving: Callable[[], AbstractContextManager[None]] = nullcontext
 
-    def train(self, *args: Any, **kwargs: Any) -> Any:
-        """It begins from the adapter as it is now, however long ago this trainer was made."""
-        for name, weight in self.model.named_parameters():
-            if ".ref." in name:
-                weight.data.copy_(self.model.get_parameter(name.replace(".ref.", ".default.")))
-        set_seed(self.args.seed, device_specific=True)
-        return super().train(*args, **kwargs)
+        self._micro_steps_per_batch = args.steps_per_generation * args.num_iterations
+        self._batches_per_step = args.gradient_accumulation_steps / self._micro_steps_per_batch
+        # The subclass chooses the prompts, so TRL's dataset only counts them.
+        prompts_per_batch = args.generation_batch_size // args.num_generations
+        prompts = prompts_per_batch * math.ceil(args.max_steps * self._batches_per_step)
+        blank_prompts = Dataset.from_dict({"prompt": [""] * prompts})
 
-    def env_reward(self, **_: Any) -> list[float]:
-        return [row.reward for row in self._rows]
+        super().__init__(
+            engine.model, self.env_reward, args, blank_prompts, processing_class=tokenizer
+        )
+        self.rollout_func = self._as_rollout
+        self.scale_rewards = "none"  # The weights are final.
+        self.eos_token_ids[:] = stop_tokens  # TRL's generation settings hold this same list.
+
+    # What a subclass provides
+
+    def step_state(self) -> dict[str, Any]:
+        """Return what a checkpoint must hold for the next batch to be the same after resuming."""
+        raise NotImplementedError
+
+    def restore_step_state(self, stored: Mapping[str, Any], batches: int) -> None:
+        """Go on from a checkpoint's state, which was saved after so many batches."""
+        raise NotImplementedError
+
+    # What a subclass uses
+
+    def needs_new_batch(self) -> bool:
+        """Return whether TRL has used up the last batch, and will ask for a new one."""
+        return self._buffered_inputs is None or self._step % self._micro_steps_per_batch == 0
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Prepare the engine to sample a batch, and to keep what the update can use again."""
+        self._vllm_logprobs = {}
+        self._vllm_supports = {}
+        self.model.train()
+        self._engine.reset(update_budget(self.model, self._engine.token_budget))
+        with self.accelerator.autocast():
+            yield
+
+    def own_rows(self, batch_size: int) -> range:
+        """Return the rows of a batch that this process plays and learns from."""
+        share = batch_size // self.accelerator.num_processes
+        first = self.accelerator.process_index * share
+        return range(first, first + share)
 
     def sample(
         self, prompts: list[Tokens], sampling: Sampling, allowed: Sequence[ReplySet]
     ) -> list[Tokens]:
-        """Free replies follow TRL's generation settings, and may come from vLLM."""
+        """Return a reply to each prompt. Free ones follow TRL's settings, and may be vLLM's."""
         if allowed or not sampling.temperature:
             with self.gathered_weights():
                 return self._engine.sample(prompts, sampling, allowed)
-        ids, *extras = self._generate_single_turn(list(map(list, prompts)), None, {}, 1)
-        replies = list(map(tuple, ids))
-        for known, values in zip((self._vllm_logprobs, self._vllm_supports), extras, strict=True):
-            known.update(zip(zip(prompts, replies, strict=True), values or (), strict=False))
+
+        prompt_ids = [list(prompt) for prompt in prompts]
+        reply_ids, logprobs, supports = self._generate_single_turn(prompt_ids, None, {}, 1)
+        replies = [tuple(ids) for ids in reply_ids]
+        pairs = list(zip(prompts, replies, strict=True))
+        if logprobs:
+            self._vllm_logprobs.update(zip(pairs, logprobs, strict=True))
+        if supports:
+            self._vllm_supports.update(zip(pairs, supports, strict=True))
         return replies
+
+    def learn_from(self, batch: WeightedBatch) -> None:
+        """Keep this process's rows of `batch`, for TRL to take in place of generating."""
+        rows = self.own_rows(len(batch.samples))
+        own = slice(rows.start, rows.stop)
+        self._batch = WeightedBatch(batch.samples[own], batch.rewards[own], batch.texts[own])
 
     @contextmanager
     def gathered_weights(self) -> Iterator[None]:
+        """Give this process the whole weights for a while, if they are sharded."""
         with ExitStack() as stack:
             if is_sharded(self.args):
-                stack.enter_context(
-                    unwrap_model_for_generation(self.model_wrapped, self.accelerator)
-                )
-                stack.enter_context(
-                    self._dist.summon_full_params(self.model_wrapped, recurse=False)
-                )
+                model = self.model_wrapped
+                stack.enter_context(unwrap_model_for_generation(model, self.accelerator))
+                stack.enter_context(self._dist.summon_full_params(model, recurse=False))
             yield
 
+    def train(self, resume_from_checkpoint: str | None = None) -> object:
+        """Train from the adapter as it is now, however long ago this trainer was made."""
+        for name, weight in self.model.named_parameters():
+            if ".ref." in name:  # TRL copied the adapter as the reference for its KL term.
+                weight.data.copy_(self.model.get_parameter(name.replace(".ref.", ".default.")))
+        set_seed(self.args.seed, device_specific=True)
+        return super().train(resume_from_checkpoint=resume_from_checkpoint)
+
     def save_checkpoint(self) -> None:
+        """Save a checkpoint now, outside the loop's own schedule."""
         self._save_checkpoint(self.model_wrapped, None)
         self.callback_handler.on_save(self.args, self.state, self.control)
 
-    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
-        if self.args.push_to_hub:  # else each checkpoint warns that an offline run has no URL
-            super().create_model_card(*args, **kwargs)
+    # Handing a batch to TRL
 
-    def _send_telemetry(self) -> None:
-        """TRL would report each run to the hub."""
+    def _generate_and_score_completions(self, inputs: object) -> Batch:
+        """Return TRL's tensors for the batch, with each token's weight as its advantage."""
+        prompts = [{"prompt": text} for text in self._batch.texts]
+        batch: Batch = super()._generate_and_score_completions(prompts)
+        batch["turns"] = self._turns()
 
-    def _sampling(self, prompts: list[list[int]], images: Any) -> Sampling | None:
-        sampling = sampling_of(self.model, self.generation_config)
-        return None if isinstance(sampling, str) or is_sharded(self.args) else sampling
-
-    def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> Batch:
-        self._vllm_logprobs, self._vllm_supports = dict[Pair, Any](), dict[Pair, Any]()
-        self._engine.reset(update_budget(self.model, self._engine.token_budget))
-        with self.accelerator.autocast():
-            rows = self.source.rows(self)
-        self._rows = rows[self.accelerator.process_index * len(inputs) :][: len(inputs)]
-        batch: Batch = super()._generate_and_score_completions(
-            [{"prompt": row.text} for row in self._rows]
-        )
-        batch["turns"], width = self._turns(), batch["completion_ids"].shape[1]
-        weights = [[s.weight for s in row.samples for _ in s.reply] for row in self._rows]
-        batch["advantages"] = batch["advantages"].new_tensor(
-            [own + [0.0] * (width - len(own)) for own in weights]
-        )
+        width = batch["completion_ids"].shape[1]
+        advantages = []
+        for samples in self._batch.samples:
+            weights = [sample.weight for sample in samples for _ in sample.reply]
+            advantages.append(weights + [0.0] * (width - len(weights)))
+        batch["advantages"] = batch["advantages"].new_tensor(advantages)
         return batch
 
-    def _turns(self) -> list[list[Pair]]:
-        return [[(prompt, reply) for prompt, reply, _ in row.samples] for row in self._rows]
+    def env_reward(self, **_: object) -> list[float]:
+        """Return the rewards, as TRL's one reward function. Its name is what TRL logs."""
+        return self._batch.rewards
 
-    def _by_token(self, known: dict[Pair, Any], filler: Any) -> list[list[Any]] | None:
-        rows = [[each for turn in turns for each in known.get(turn, ())] for turns in self._turns()]
-        return [row or [filler] for row in rows] if known else None
-
-    def _as_rollout(self, *_: Any) -> dict[str, Any]:
-        """A row with no samples gets one masked token, as TRL cannot do with none."""
-        rows, stop = self._turns(), self.eos_token_ids[0]
-        replies = [[token for _, reply in turns for token in reply] for turns in rows]
+    def _as_rollout(self, *_: object) -> dict[str, object]:
+        """Return the batch as TRL's `rollout_func` would."""
+        stop = self.eos_token_ids[0]
+        prompt_ids = []
+        completion_ids = []
+        env_mask = []
+        for turns in self._turns():
+            if turns:
+                first_prompt, _ = turns[0]
+                tokens = [token for _, reply in turns for token in reply]
+                prompt_ids.append(list(first_prompt))
+                completion_ids.append(tokens)
+                env_mask.append([1] * len(tokens))
+            else:  # TRL cannot take an empty row, so it gets one masked token.
+                prompt_ids.append([stop])
+                completion_ids.append([stop])
+                env_mask.append([0])
         return {
-            "prompt_ids": [list(turns[0][0]) if turns else [stop] for turns in rows],
-            "completion_ids": [tokens or [stop] for tokens in replies],
-            "env_mask": [[1] * len(tokens) or [0] for tokens in replies],
-            "logprobs": self._by_token(self._vllm_logprobs, 0.0),
+            "prompt_ids": prompt_ids,
+            "completion_ids": completion_ids,
+            "env_mask": env_mask,
+            "logprobs": self._by_row(self._vllm_logprobs, filler=0.0),
         }
 
-    def _generate(self, prompts: list[Any]) -> Any:
+    def _generate(self, prompts: list[object]) -> tuple[object, ...]:
+        """Add the tokens that vLLM drew among, which a `rollout_func` cannot hand over."""
         *before, _, fields, images, tool_images = super()._generate(prompts)
-        supports = self._by_token(self._vllm_supports, [0])  # a rollout cannot hand them over
+        supports = self._by_row(self._vllm_supports, filler=[0])
         return *before, supports, fields, images, tool_images
 
-    def _compute_loss(self, model: Any, inputs: Batch) -> Any:
-        if inputs["advantages"].ndim == 2:  # TRL trims a micro-batch's padding from all else
-            inputs["advantages"] = inputs["advantages"][:, : inputs["completion_ids"].shape[1]]
+    def _turns(self) -> list[list[Pair]]:
+        """Return each row's prompts and replies."""
+        return [[(each.prompt, each.reply) for each in row] for row in self._batch.samples]
+
+    def _by_row(self, by_turn: Mapping[Pair, list[T]], filler: T) -> list[list[T]] | None:
+        """Join what vLLM said of each reply's tokens into rows, if it said anything."""
+        if not by_turn:
+            return None
+        rows = []
+        for turns in self._turns():
+            row = [value for turn in turns for value in by_turn.get(turn, ())]
+            rows.append(row or [filler])
+        return rows
+
+    def _sampling(self, prompts: list[list[int]], images: object) -> Sampling | None:
+        sampling = sampling_of(self.model, self.generation_config)
+        if isinstance(sampling, str) or is_sharded(self.args):
+            return None
+        return sampling
+
+    # Scoring a micro-batch
+
+    def _compute_loss(self, model: nn.Module, inputs: Batch) -> Any:
+        # TRL trims a micro-batch's padding from everything but the advantages.
+        if inputs["advantages"].ndim == 2:
+            width = inputs["completion_ids"].shape[1]
+            inputs["advantages"] = inputs["advantages"][:, :width]
         return super()._compute_loss(model, inputs)
 
     def _scored_tokens(self, batch: Batch) -> Tensor:
+        """Leave out the rows that have no weight, where that changes no gradient."""
         scored = super()._scored_tokens(batch)
-        every_row_counts = self.beta or self._entropy_bonus_enabled or self.top_entropy_quantile < 1
-        if every_row_counts or self.aux_loss_enabled or self.use_vllm or "advantages" not in batch:
+        every_row_counts = (
+            self.beta
+            or self._entropy_bonus_enabled
+            or self.top_entropy_quantile < 1
+            or self.aux_loss_enabled
+            or self.use_vllm
+        )
+        if every_row_counts or not self.args.skip_zero_advantage or "advantages" not in batch:
             return scored
-        weighted = batch["advantages"].reshape(len(scored), -1).any(dim=1, keepdim=True)
-        return scored & weighted if self._skips_zero_weights else scored
+        has_weight: Tensor = batch["advantages"].reshape(len(scored), -1).any(dim=1, keepdim=True)
+        return scored & has_weight
 
     def _pairs(self, batch: Batch) -> list[Pair]:
-        rows = zip(batch["turns"], self._scored_tokens(batch).any(dim=1), strict=True)
+        is_scored = self._scored_tokens(batch).any(dim=1)
+        rows = zip(batch["turns"], is_scored, strict=True)
         return [pair for turns, scored in rows if scored for pair in turns]
 
     def _get_per_token_logps_and_entropies(
-        self, model: Any, input_ids: Tensor, attention_mask: Tensor, width: int, **options: Any
+        self,
+        model: nn.Module,
+        input_ids: Tensor,
+        attention_mask: Tensor,
+        width: int,
+        **options: object,
     ) -> Any:
+        """Score the replies with the engine, in place of TRL's forward pass."""
         how = {"temperature": self.temperature, "entropy_gradient": self._entropy_bonus_enabled}
-        if not (batch := self._loss_batch):  # the old or the reference policy, before shuffling
-            filled = attention_mask.new_tensor([[bool(turns)] for turns in self._turns()])
-            batch = {"turns": self._turns(), "completion_mask": attention_mask[:, -width:] * filled}
-            batch["sampling_mask"] = options.get("sampling_mask")
-            return self._score(self._engine, model, [batch], other_weights=bool(self.beta), **how)
-        if self._window:
-            return *self._in_rows(batch, self._window.take()), None
-        alone = self.aux_loss_enabled or is_sharded(self.args)
-        batches = [batch] if alone else self._with_later_micro_batches(batch)
+        if not self._loss_batch:  # TRL asks about the old or the reference policy, unshuffled.
+            turns = self._turns()
+            has_turns = attention_mask.new_tensor([[bool(row)] for row in turns])
+            whole = {
+                "turns": turns,
+                "completion_mask": attention_mask[:, -width:] * has_turns,
+                "sampling_mask": options.get("sampling_mask"),
+            }
+            return self._score(self._engine, model, [whole], other_weights=bool(self.beta), **how)
+
+        if self._window:  # It was scored together with an earlier micro-batch.
+            logprobs, entropy = self._in_rows(self._loss_batch, self._window.take())
+            return logprobs, entropy, None
+
+        if self.aux_loss_enabled or is_sharded(self.args):
+            batches = [self._loss_batch]
+        else:
+            batches = self._with_later_micro_batches(self._loss_batch)
         return self._score(
             self._engine, model, batches, balancing_loss=self.aux_loss_enabled, **how
         )
 
-    def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        unused = self._step % (self.args.steps_per_generation * self.num_iterations)
-        state = {**self.source.state(), "batches": self._buffered_inputs if unused else None}
+    # Checkpoints
+
+    def _save_checkpoint(self, model: nn.Module, trial: object) -> None:
+        """Add the subclass's state, and the batch if it has not been used up."""
+        unused_batch = None if self.needs_new_batch() else self._buffered_inputs
+        state = {**self.step_state(), "batches": unused_batch}
         folder = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
-        with self.saving():
+        with self.around_saving():
             super()._save_checkpoint(model, trial)
-            torch.save(state, folder / _STATE.format(self.accelerator.process_index))
+            torch.save(state, folder / _STATE_FILE.format(process=self.accelerator.process_index))
 
     def _load_optimizer_and_scheduler(self, checkpoint: str) -> None:
+        """Also load what `_save_checkpoint` added."""
         super()._load_optimizer_and_scheduler(checkpoint)
-        file = Path(checkpoint, _STATE.format(self.accelerator.process_index))
-        if not file.exists():  # there were fewer processes, and all had the same source
-            file = Path(checkpoint, _STATE.format(0))
+        file = Path(checkpoint, _STATE_FILE.format(process=self.accelerator.process_index))
+        if not file.exists():  # There were fewer processes, and all drew the same cases.
+            file = Path(checkpoint, _STATE_FILE.format(process=0))
+        state = {}
+        if file.exists():
+            state = torch.load(file, map_location=self.accelerator.device, weights_only=True)
+
         step = self.state.global_step
-        state = torch.load(file, map_location=self.accelerator.device) if file.exists() else None
-        self.source.restore(state, int(step * self._batches_a_step))
-        if state and len(state["batches"] or ()) == self.args.steps_per_generation:
-            self._buffered_inputs = state["batches"]
+        self.restore_step_state(state, int(step * self._batches_per_step))
+        unused_batch = state.get("batches") or ()
+        if len(unused_batch) == self.args.steps_per_generation:
+            self._buffered_inputs = unused_batch
             self._step = step * self.args.gradient_accumulation_steps
 
+    def create_model_card(self, *args: object, **kwargs: object) -> None:
+        """Write none. TRL's would warn at each checkpoint that an offline run has no URL."""
 
-class ImitationTrainer(SampleTrainer):
-    """The mean log-likelihood of the samples, with none of GRPO's other terms."""
-
-    def __init__(self, engine: Engine, *arguments: Any) -> None:
-        *others, args, changes = arguments
-        plain = {name: getattr(GRPOConfig, name) for name in _OF_GRPO_ALONE}
-        plain |= dict.fromkeys(("per_device_train_batch_size", "num_generations"), 2)
-        plain |= {"steps_per_generation": 1, "generation_batch_size": 2 * args.world_size}
-        plain |= {"report_to": []}
-        # TRL refuses an adapter on the head for the sake of its own scoring, which is not used.
-        with patched(engine.model, get_output_embeddings=lambda: None):
-            super().__init__(engine, *others, args, plain | changes)  # type: ignore[call-arg]
-
-    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
-        """A stage is short, so no step is spent at a rate of 0."""
-        self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
-            optimizer or self.optimizer,
-            lambda step: min((step + 1) / 2, 1, 2 * (1 - step / num_training_steps)),
-        )
-        return self.lr_scheduler
-
-    def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> Batch:
-        batch = super()._generate_and_score_completions(inputs)
-        batch["num_items_in_batch"].fill_(sum(gather_object([sum(map(len, batch["turns"]))])))
-        return batch
+    def _send_telemetry(self) -> None:
+        """Send none. TRL would report each run to the hub."""

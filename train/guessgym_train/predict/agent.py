@@ -11,14 +11,14 @@ from guessgym.errors import InputError, warn
 from guessgym.game import REPLY_TOKENS
 from guessgym.jobs.game import job_game
 from guessgym.jobs.rows import Question
-from guessgym.jobs.tools import Toolbox
 from guessgym.rollouts import transcript
 from guessgym.task import Example, Messages
+from guessgym.tools.toolbox import Toolbox
 from guessgym.types import Case
 from guessgym_train.models.policy import Policy
 from guessgym_train.predict.local import load_policy
 from guessgym_train.runs.card import Card
-from guessgym_train.runs.record import filled
+from guessgym_train.runs.prompts import filled
 
 Prompt = str | Messages
 _AT_ONCE = 64

@@ -17,9 +17,8 @@ from guessgym_train.predict.confidence import Array, Platt
 from guessgym_train.predict.local import load_policy
 from guessgym_train.predict.ranking import reply_probabilities, shared_start
 from guessgym_train.predict.scope import Scope
-from guessgym_train.predict.spelling import SpellingTest
 from guessgym_train.runs.card import Card
-from guessgym_train.runs.record import filled
+from guessgym_train.runs.prompts import filled
 
 _WINDOW, _BATCH = 256, 64  # a window's texts are sorted, so that a batch shares more prefixes
 UNCALIBRATED = (
@@ -48,7 +47,7 @@ class Guesser:
         self._sees = card.takes_photos
         self._replies = [policy.codec.reply(reply) for reply in card.candidates.values()]
         self._reply_tokens = max(map(len, self._replies))
-        self._calibration: tuple[Platt, Scope | SpellingTest] | None = None
+        self._calibration: tuple[Platt, Scope | None] | None = None
         if stored := card.calibration:
             self._calibration = Platt(stored["slope"], stored["offset"]), _scope_test(stored)
 
@@ -112,8 +111,8 @@ class Guesser:
         if not self._calibration:
             return sure
         platt, test = self._calibration
-        if isinstance(test, SpellingTest):
-            return platt.scaled(sure) * test.factors(["" if self._sees else t for t in texts])
+        if test is None:
+            return platt.scaled(sure)
         guessed = probabilities.argmax(axis=1).tolist()
         cosines = test.cosines(self._policy.engine, self._begun(prompts), guessed)
         return platt.scaled(sure) * test.factors(cosines)
@@ -141,10 +140,10 @@ class Guesser:
         return prompt
 
 
-def _scope_test(stored: Mapping[str, Any]) -> Scope | SpellingTest:
+def _scope_test(stored: Mapping[str, Any]) -> Scope | None:
     if "scope" in stored:
         return Scope(**stored["scope"])
-    return SpellingTest(stored["grams"], stored["least_familiar"])
+    return None
 
 
 def labelled_card(name: str) -> Card:

@@ -17,7 +17,9 @@ from guessgym_train.runs.card import Card
 
 def load_policy(name: str, game: Game | None = None, device: str | None = None) -> Policy:
     place, card = checked_device(device), Card.of(name)
-    model, tokenizer = load_for_inference(name, best_dtype(place))
+    model, tokenizer = load_for_inference(
+        name, best_dtype(place), base_fingerprint=card.base_fingerprint if card else None
+    )
     if card and card.chat_template:
         tokenizer.chat_template = card.chat_template
     codec = codec_for(name, model.config, tokenizer, card.template_options if card else None)

@@ -1,1 +1,1 @@
-"""The stages of a run on top of the trainer: warm-up, schedule, exploration and objective."""
+"""A whole run. `pipeline.py` tells it in order, and `step.py` tells one step of GRPO."""

@@ -1,167 +1,211 @@
-"""From what the user gave to a game, a codec and a policy. Checks come before the model."""
+"""From a request to the plan of a run. All that can be refused is refused before a model loads."""
 
-import heapq
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import torch
-from trl.trainer.utils import disable_dropout_in_model
-
-from guessgym.episode import openings
-from guessgym.errors import InputError, warn
+from guessgym.demos import Demo, read_demos, without_held_back
+from guessgym.errors import InputError
 from guessgym.game import Game
 from guessgym.jobs.game import open_job
 from guessgym.loader import game_of, open_game
+from guessgym.origin import Arguments
 from guessgym.registry import find_task, parse_task_arguments, task_class
-from guessgym.task import SPLITS
 from guessgym.types import Case
-from guessgym_train.config import JOB_SETTINGS, TrainConfig
 from guessgym_train.models import loading
 from guessgym_train.models.codec import ChatCodec
-from guessgym_train.models.hardware import best_dtype, free_memory_mb
-from guessgym_train.models.policy import (
-    Policy,
-    check_fits,
-    choose_engine,
-    context_of,
-    drafts_for,
-)
-from guessgym_train.models.vision import codec_for, connect_vision, require_sight
-
-NO_MUON = (
-    "Muon needs whole matrices, which sharding or this adapter does not give. "
-    "Pass --use_muon false and a --learning_rate near 1e-4."
-)
-_PROMPTS_CHECKED = 200  # the longest of each split
+from guessgym_train.models.policy import context_of
+from guessgym_train.models.vision import codec_for, require_sight
+from guessgym_train.recipe.imitation.demos import needs_of
+from guessgym_train.recipe.practice.holding_back import TrainRows, hold_back, too_long
+from guessgym_train.recipe.rules import find_rule
+from guessgym_train.runs import migrations
+from guessgym_train.runs.card import Card
+from guessgym_train.runs.checkpoints import Checkpoint, choose_checkpoint
+from guessgym_train.runs.record import RunRecord, RunRows
+from guessgym_train.runs.recording import new_record
+from guessgym_train.runs.reopening import warn_if_edited, what_changed
+from guessgym_train.runs.rows import fingerprints, run_rows, trained_on, unseen_cases
+from guessgym_train.settings.checks import remarks
+from guessgym_train.settings.config import JOB_SETTINGS
+from guessgym_train.settings.fitting import with_fitted_prompt
+from guessgym_train.settings.request import Request
+from guessgym_train.settings.settings import Settings
+from guessgym_train.settings.situation import BaseModel, Situation
+from guessgym_train.settings.sizing import require_memory
+from guessgym_train.settings.sources import choose_settings
 
 
 @dataclass(frozen=True)
-class ModelSettings:
-    model_name_or_path: str
-    model_revision: str | None
-    trust_remote_code: bool
-    model_init_kwargs: dict[str, Any] | None
-    dtype: str
-    device: torch.device
-    attn_implementation: str | None
-    init_adapter: str | None
-    lora_r: int
-    lora_alpha: int
-    lora_target_modules: list[str] | None
-    lora_layers: int
-    seed: int
-    disable_dropout: bool
-    use_muon: bool
-    obstacle: str | None  # to the prefix tree, among the settings
-    tree_token_budget: int
-    prefix_cache_mb: int
+class Plan:
+    """All that a run is given. None of it changes while the run goes on."""
+
+    settings: Settings
+    remarks: list[str]  # On settings that do less than the user may think.
+    game: Game
+    codec: ChatCodec
+    demos: list[Demo]
+    train_rows: TrainRows
+    held_out: list[Case]  # The eval cases that are scored.
+    record: RunRecord
+    rows: RunRows
+    checkpoint: Checkpoint | None  # The run goes on from here.
 
 
-def make_game(config: TrainConfig, env: Any = None) -> Game:
-    if env is not None:
-        game = game_of(env)
-    elif config.dataset:
-        named = {name: getattr(config, name) for name in JOB_SETTINGS}
-        game = open_job(config.dataset, reward_weights=config.reward_weights, **named)
+def open_requested_game(request: Request, env: object = None) -> Game:
+    """Open the game to train on: `env` if there is one, and else the job or env that is named."""
+
+    def open_with(more: Arguments) -> Game:
+        if env is not None:
+            return game_of(env)
+        if request["dataset"]:
+            names = [name for name in (*JOB_SETTINGS, "reward_weights") if name in request]
+            return open_job(request["dataset"], **{name: request[name] for name in names}, **more)
+        return _open_env(request, more)
+
+    if request.earlier:
+        game = migrations.open_as_stored(request.earlier.read_run(), open_with, scored_texts=None)
     else:
-        given, name = config.task_arguments, config.env_id
-        added = task_class(name).training_defaults(given) if find_task(name) else {}
-        game = open_game(name, {**added, **given}, config.eval_arguments)
-    max_turns = config.given.get("max_turns") or game.training.settings.get("max_turns")
-    return game.with_turns(max_turns, config.given.get("history"))
+        game = open_with({})
+    if "max_turns" in request:
+        game = game.with_turns(request["max_turns"], history=None)
+    return game
 
 
-def base_model(values: Mapping[str, Any], named: bool) -> dict[str, Any]:
-    """The model's and the first adapter's names, valid from any folder."""
-    name, revision = values["model_name_or_path"], values["model_revision"]
-    if adapter := values["init_adapter"]:
-        base = loading.adapter_base(adapter)
-        if not named or name == TrainConfig.model_name_or_path:
-            name, revision = base
-    if Path(name, "adapter_config.json").exists():
-        raise InputError(f"{name} is an adapter. Pass it as --init_adapter.")
-    return {
-        "model_name_or_path": str(Path(name).resolve()) if Path(name).is_dir() else name,
-        "model_revision": revision,
-        "init_adapter": adapter and str(Path(adapter).resolve()),
-    }
+def _open_env(request: Request, more: Arguments) -> Game:
+    name = request["env_id"]
+    arguments = {**parse_task_arguments(request["env_args"], "--env_args"), **more}
+    eval_arguments = parse_task_arguments(request["eval_env_args"], "--eval_env_args")
+    if find_task(name) and not request.earlier:  # A resumed run's arguments include these.
+        arguments = {**task_class(name).training_defaults(arguments), **arguments}
+    game = open_game(name, arguments, eval_arguments)
+    return with_fitted_prompt(game) if request["fit_to_data"] else game
 
 
-def make_codec(values: Mapping[str, Any], game: Game, checkpoint: Path | None) -> ChatCodec:
-    """A resumed run keeps the tokenizer and the template that it began with."""
-    name, hub = values["model_name_or_path"], _hub_options(values)
-    require_sight(shape := loading.load_config(name, **hub), game)
-    if checkpoint and (checkpoint / "tokenizer_config.json").exists():
-        tokenizer = loading.load_tokenizer(str(checkpoint))
-    else:
-        tokenizer = loading.load_tokenizer(name, **hub)
-    options = parse_task_arguments(values["chat_template_kwargs"], "--chat_template_kwargs")
-    return codec_for(name, shape, tokenizer, options, **hub)
+def prepare(request: Request, game: Game) -> Plan:
+    """Choose the settings, the rows and the demos of a run on `game`."""
+    if not game.size("train"):
+        raise InputError("The train split has no examples.")
+    checkpoint = None
+    if request.earlier:
+        _require_same_data(request, game)
+        checkpoint = choose_checkpoint(
+            request.earlier, Path(str(request["resume_from_checkpoint"]))
+        )
 
+    base = BaseModel.of(request, game)
+    model_config = loading.load_config(base.name, **base.hub_options)
+    require_sight(model_config, game)
+    codec = _codec(request, game, base, checkpoint)
+    demos = read_demos(request["demos"], game, request["encoding"]) if request["demos"] else []
 
-def make_policy(settings: ModelSettings, game: Game, codec: ChatCodec) -> Policy:
-    device, attention = settings.device, settings.attn_implementation
-    dtype = best_dtype(device) if settings.dtype == "auto" else getattr(torch, settings.dtype)
-    options: dict[str, Any] = {"attn_implementation": attention} if attention else {}
-    options |= {**(settings.model_init_kwargs or {}), **_hub_options(vars(settings))}
-    model = loading.load_model(settings.model_name_or_path, options.pop("dtype", dtype), **options)
-    loading.fit_padding(codec.tokenizer, model)
-    torch.manual_seed(settings.seed)
-    if settings.init_adapter:
-        model = loading.load_adapter(model, settings.init_adapter, is_trainable=True)
-    else:
-        shape = settings.lora_r, settings.lora_alpha, settings.lora_target_modules
-        model = loading.add_adapter(model, *shape, settings.lora_layers, settings.model_revision)
-    connect_vision(codec, model.to(device).train(), game)
-    if settings.disable_dropout:
-        disable_dropout_in_model(model)
-    if settings.use_muon and any(p.ndim != 2 for p in model.parameters() if p.requires_grad):
-        raise InputError(NO_MUON)
-    drafts = drafts_for(game, codec)
-    cache_mb = min(settings.prefix_cache_mb, free_memory_mb(device) / 2)
-    engine = choose_engine(model, drafts, settings.tree_token_budget, cache_mb, settings.obstacle)
-    return Policy(engine, codec, game.origin.foreign)
+    situation = Situation(request, game, base, model_config, codec, needs_of(demos, codec))
+    settings = choose_settings(situation)
+    find_rule(settings.objective)
+    require_memory(settings, situation)
+    game = game.with_turns(settings.max_turns, settings.history)
 
+    seen_before = _seen_before(request, settings)
+    skipped = too_long(game, codec, settings.max_completion_length, context_of(model_config))
+    train_rows = _train_rows(request, settings, game, seen_before, skipped)
+    held_back = fingerprints(game.example("train", each) for each in train_rows.held_back)
+    demos = without_held_back(demos, held_back)
 
-def rows_that_fit(
-    settings: ModelSettings, game: Game, codec: ChatCodec, reply: Any, rows: list[int]
-) -> list[int]:
-    """Of `rows` in train. Too long a prompt is refused, unless a few of someone else's are."""
-    shape = loading.load_config(settings.model_name_or_path, **_hub_options(vars(settings)))
-    context = context_of(shape)
-    skipped = {case for split in SPLITS for case in _too_long(game, split, codec, reply, context)}
-    if skipped:
-        warn(f"{len(skipped)} prompts are too long for the model, and are left out.")
-    return [row for row in rows if Case("train", row) not in skipped]
+    in_demos = {each for demo in demos for each in demo.fingerprints}
+    rows = run_rows(game, train_rows.practice, train_rows.held_back, seen_before | in_demos)
+    if request.earlier:  # It may have had other demos.
+        seen = {*rows.trained_on, *trained_on(request.earlier.path, settings.trust)}
+        rows = rows.model_copy(update={"trained_on": sorted(seen - held_back)})
 
-
-def _too_long(
-    game: Game, split: str, codec: ChatCodec, reply: int, context: int | None
-) -> Iterator[Case]:
-    """Texts are tried from the longest down, until several have fitted."""
-    size, fitted = game.size(split), 0
-    enough = _PROMPTS_CHECKED if game.has_examples and not game.shows_photos else 8
-    longest = heapq.nlargest(
-        size if game.origin.foreign else enough,
-        range(size),
-        key=lambda position: len(game.example(split, position).text.encode(errors="replace")),
+    return Plan(
+        settings=settings,
+        remarks=remarks(settings, situation),
+        game=game,
+        codec=codec,
+        demos=demos,
+        train_rows=train_rows,
+        held_out=unseen_cases(game, set(rows.trained_on), settings.max_eval_examples),
+        record=_record(request, settings, game),
+        rows=rows,
+        checkpoint=checkpoint,
     )
-    for count, position in enumerate(longest, 1):
-        [episode] = openings(game, [Case(split, position)])
-        name = episode.example.where or episode.example.id
-        prompt = codec.prompt(episode.messages, episode.tools)
-        try:
-            check_fits(name, prompt, reply, context, "--max_completion_length")
-        except InputError:
-            if not game.origin.foreign or count > size / 2:
-                raise
-            yield episode.case
-        else:
-            if (fitted := fitted + 1) == enough:
-                return
 
 
-def _hub_options(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {"revision": values["model_revision"], "trust_remote_code": values["trust_remote_code"]}
+def _require_same_data(request: Request, game: Game) -> None:
+    assert request.earlier
+    record = request.earlier.read_run()
+    warn_if_edited(record, game)
+    if record.data_hash != game.data_hash():
+        raise InputError(
+            f"{request.earlier.path} was trained on other data "
+            f"({what_changed(request.earlier, game)}). "
+            "To go on with this data, start a new run with --init_adapter."
+        )
+
+
+def _codec(
+    request: Request, game: Game, base: BaseModel, checkpoint: Checkpoint | None
+) -> ChatCodec:
+    """Load the tokenizer. An adapter keeps the one that it learned with, and its chat template."""
+    adapter = checkpoint.path if checkpoint else request["init_adapter"]
+    if adapter and Path(adapter, "tokenizer_config.json").exists():
+        tokenizer = loading.load_tokenizer(str(adapter), trust_remote_code=base.trust_remote_code)
+    else:
+        tokenizer = loading.load_tokenizer(base.name, **base.hub_options)
+        card = Card.of(base.name)
+        if card and card.chat_template:  # The base is an export, which may have a prompt built in.
+            tokenizer.chat_template = card.chat_template
+
+    written = request.for_game("chat_template_kwargs", game)
+    options = parse_task_arguments(written, "--chat_template_kwargs")
+    config = loading.load_config(base.name, **base.hub_options)
+    codec = codec_for(base.name, config, tokenizer, options, **base.hub_options)
+    if not adapter:
+        codec.adopt_end_of_turn()
+    return codec
+
+
+def _seen_before(request: Request, settings: Settings) -> frozenset[str]:
+    """Return the fingerprints of what the first adapter and the base model were trained on."""
+    seen = trained_on(settings.model_name_or_path)
+    if settings.init_adapter:
+        seen |= trained_on(settings.init_adapter, settings.trust)
+    return seen
+
+
+def _train_rows(
+    request: Request, settings: Settings, game: Game, seen: frozenset[str], skipped: set[Case]
+) -> TrainRows:
+    """Divide train into rows to practise, to validate on and to calibrate on."""
+    stored = None
+    if request.earlier:
+        stored = migrations.stored_held_back(request.earlier.read_run(), game)
+    if stored:
+        validation, calibration = stored
+    else:
+        validation = hold_back(game, settings.validation_size, "--validation_size", [], seen)
+        calibration = hold_back(
+            game, settings.calibration_size, "--calibration_size", validation, seen
+        )
+
+    left_out = {*validation, *calibration}
+    left_out.update(case.position for case in skipped if case.split == "train")
+    practice = [position for position in range(game.size("train")) if position not in left_out]
+    return TrainRows(practice, validation, calibration)
+
+
+def _record(request: Request, settings: Settings, game: Game) -> RunRecord:
+    """Return the run's record. A resumed run stays the same run, with the same reasons."""
+    sources = {name: choice.source for name, choice in settings.choices.items()}
+    record = new_record(game, settings.to_store(), sources)
+    if not request.earlier:
+        return record
+    before = request.earlier.read_run()
+    unchanged = {name: why for name, why in before.sources.items() if not request.gives_now(name)}
+    return record.model_copy(
+        update={
+            "id": before.id,
+            "sources": sources | unchanged,
+            "base_fingerprint": before.base_fingerprint,
+            "earlier_release": before.earlier_release,
+        }
+    )

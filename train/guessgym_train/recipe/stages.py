@@ -1,117 +1,139 @@
-"""The stages of a run in order. Each is a source of samples on the same trainer."""
+"""The stages of a run in order: warm-up, demos, supervised steps and GRPO.
 
-from dataclasses import replace
-from functools import partial
+Each is scored when it ends. A later stage can make the policy worse, so the run keeps the adapter
+of the stage that did best on rows of train. Eval is never used to choose.
+"""
 
-from transformers import PrinterCallback, ProgressCallback, TrainerState
+import shutil
+from contextlib import nullcontext
 
-from guessgym.errors import InputError, raised_by_env
-from guessgym.game import Game
-from guessgym_train.grpo.samples import ImitationTrainer, SampleTrainer, Source
+from transformers import TrainerCallback
+
+from guessgym.errors import raised_by_env
+from guessgym.files import replacing
+from guessgym_train.grpo.obstacles import is_sharded
+from guessgym_train.grpo.samples import SampleTrainer
 from guessgym_train.models.policy import Policy
-from guessgym_train.recipe.callbacks import Curves, Progress
-from guessgym_train.recipe.collector import Collector
-from guessgym_train.recipe.imitation import Lessons, Teacher, random_play, true_labels
-from guessgym_train.recipe.interruptions import Interruptions
-from guessgym_train.recipe.muon import Muon
-from guessgym_train.recipe.recorder import Recorder
-from guessgym_train.recipe.schedule import Schedule, ScheduleSettings
-from guessgym_train.recipe.settings import Settings
-from guessgym_train.runs.checkpoints import STEPS, Checkpoint, stage_folder
-from guessgym_train.runs.folder import RunFolder, saving
-
-_DEMO_RATE_FACTOR, _MOST_DEMO_RATE = 4, 3e-3
-
-
-def source_of(stage: str, policy: Policy, game: Game, settings: Settings) -> Source:
-    positions, order = settings.practice, settings.schedule
-    if stage == "grpo":
-        return Collector(policy, game, Schedule(game, positions, order), settings.collector)
-    teacher: Teacher
-    if stage == "warmup":
-        teacher, order = random_play(game, policy.codec), replace(order, balance_batches=False)
-    elif stage == "demos":
-        teacher, order = settings.demos, ScheduleSettings(order.seed)
-        positions = list(range(len(settings.demos.turns)))
-    else:
-        teacher = true_labels(game, policy.codec, settings.collector.prompts_per_generation)
-        positions = [position for position in positions if game.example("train", position).answer]
-        order = replace(order, seed=order.seed + 1)
-    return Lessons(teacher, Schedule(game, positions, order))
-
-
-def trainer_of(
-    stage: str, policy: Policy, source: Source, settings: Settings, folder: RunFolder
-) -> SampleTrainer:
-    kind, config = SampleTrainer if stage == "grpo" else ImitationTrainer, settings.config
-    own = {"max_steps": settings.steps[stage], "output_dir": str(stage_folder(folder, stage))}
-    rate = config.learning_rate
-    if stage == "demos":  # a few steps must teach a form, and GRPO's rate is too low for that
-        rate = own["learning_rate"] = max(rate, min(_DEMO_RATE_FACTOR * rate, _MOST_DEMO_RATE))
-    try:
-        trainer = kind(
-            policy.engine, policy.codec.tokenizer, policy.stop_tokens, source, config, own
-        )
-        if config.use_muon:
-            rates = {"lr": rate, "momentum": config.adam_beta1}
-            trainer.optimizer_cls_and_kwargs = (Muon, rates)
-        else:
-            trainer.get_optimizer_cls_and_kwargs(config, policy.model)
-    except (ValueError, ImportError, RuntimeError) as error:
-        raise InputError(" ".join(str(error).split())) from None
-    trainer.saving = partial(saving, folder.path)
-    for callback in (PrinterCallback, ProgressCallback):
-        trainer.remove_callback(callback)
-    return trainer
+from guessgym_train.recipe.launch.interruptions import Interruptions
+from guessgym_train.recipe.launch.processes import is_main_process, run_and_share_errors
+from guessgym_train.recipe.preparation import Plan
+from guessgym_train.recipe.step import GrpoTrainer
+from guessgym_train.recipe.trainers import make_trainer, saving_weights
+from guessgym_train.recipe.watching.callbacks import Curves, Progress, StopIfSolved
+from guessgym_train.recipe.watching.recorder import Recorder
+from guessgym_train.runs.checkpoints import Checkpoint
+from guessgym_train.runs.folder import ADAPTER_FILES, STAGES, saving
 
 
 class Stages:
-    def __init__(self, policy: Policy, recorder: Recorder, settings: Settings) -> None:
-        """The trainers are made first, so that TRL refuses a setting before any time is spent."""
-        self._policy, self._recorder, self._steps = policy, recorder, settings.steps
-        self._trainers = {}
-        for stage in filter(self._steps.get, STEPS):
-            source = source_of(stage, policy, recorder.game, settings)
-            self._trainers[stage] = trainer_of(stage, policy, source, settings, recorder.folder)
+    """It runs the stages that have any steps."""
 
-    def run(self, resumed: Checkpoint | None, interruptions: Interruptions) -> None:
-        policy, recorder, trainer = self._policy, self._recorder, None
-        step = self._steps["grpo"] - sum(self._steps.values())  # so that GRPO begins at 0
-        recorder.trainer_state = TrainerState(max_steps=max(self._steps["grpo"], 1))
+    def __init__(self, policy: Policy, plan: Plan, recorder: Recorder) -> None:
+        """Make the trainers at once, so that TRL refuses a setting before any time is spent."""
+        self._policy = policy
+        self._plan = plan
+        self._recorder = recorder
+        self._folder = recorder.folder
+        self._steps = plan.settings.steps
+        self._trainers = {
+            stage: make_trainer(stage, policy, plan, self._folder)
+            for stage, steps in self._steps.items()
+            if steps
+        }
+
+    def run(self, interruptions: Interruptions) -> str:
+        """Train, save the best stage's adapter as the run's own, and return that stage."""
+        resumed = self._plan.checkpoint
+        # The curves count steps from the start of GRPO, so earlier stages have negative ones.
+        step = self._steps["grpo"] - sum(self._steps.values())
         if not resumed:
-            recorder.evaluate(step, "base")
-            if recorder.is_main and not self._steps["warmup"]:
-                recorder.folder.write_stage("warmup", recorder.folder.read_stages()["base"])
+            self._finish("base", step, trainer=None)
+            if is_main_process() and not self._steps["warmup"]:
+                self._folder.write_stage("warmup", self._folder.read_stages()["base"])
+
+        last = "base"
         for stage in list(self._trainers):
-            trainer, step = self._trainers.pop(stage), step + self._steps[stage]
-            if resumed and resumed.stage != stage:
+            trainer = self._trainers.pop(stage)  # Its optimizer's state is freed when it is done.
+            if resumed and stage in resumed.earlier_stages:
+                step += self._steps[stage]
                 continue
-            if resumed and resumed.step == self._steps[stage]:
-                policy.model.load_adapter(str(resumed.path), "default", is_trainable=True)
-            else:
-                self._train(stage, trainer, resumed, interruptions)
-            with trainer.gathered_weights():
-                recorder.evaluate(step, stage)
+            step += self._train(stage, trainer, resumed, interruptions)
+            self._finish(stage, step, trainer)
             resumed = None
-        with saving(path := recorder.folder.path):
-            if trainer:
-                trainer.save_model(str(path))
-            if recorder.is_main:
-                if not trainer:
-                    policy.model.save_pretrained(path)
-                policy.codec.save(path)
+            last = stage
+        return self._keep_best(last)
 
     def _train(
-        self, stage: str, trainer: SampleTrainer, resumed: Checkpoint | None, stop: Interruptions
-    ) -> None:
+        self,
+        stage: str,
+        trainer: SampleTrainer,
+        resumed: Checkpoint | None,
+        interruptions: Interruptions,
+    ) -> int:
+        """Bring the policy to the end of `stage`, and return how many steps that stage has had."""
+        if resumed and self._ends_its_stage(resumed):
+            self._policy.model.load_adapter(str(resumed.path), "default", is_trainable=True)
+            return resumed.step
+
         progress = Progress(stage, trainer, self._recorder)
-        curves = [Curves(trainer, self._recorder)] if stage == "grpo" else []
-        for callback in (progress, *curves, stop):
+        callbacks: list[TrainerCallback] = [progress]
+        if isinstance(trainer, GrpoTrainer):
+            self._recorder.stopped_early_from = None
+            self._recorder.trainer = trainer
+            callbacks += [Curves(trainer, self._recorder), StopIfSolved(trainer, self._recorder)]
+        for callback in (*callbacks, interruptions):
             trainer.add_callback(callback)
+
         try:
             with progress.bar:
-                trainer.train(resume_from_checkpoint=resumed and str(resumed.path))
+                trainer.train(str(resumed.path) if resumed else None)
         except Exception as error:
-            if raised_by_env(error):
+            if raised_by_env(error):  # The user can mend the env, and lose no step.
                 trainer.save_checkpoint()
             raise
+        return int(trainer.state.global_step)
+
+    def _ends_its_stage(self, checkpoint: Checkpoint) -> bool:
+        steps = self._steps[checkpoint.stage]
+        stopped_early = checkpoint.stage == "grpo" and self._recorder.stopped_early_from == steps
+        return checkpoint.step == steps or stopped_early
+
+    def _finish(self, stage: str, step: int, trainer: SampleTrainer | None) -> None:
+        """Put a stage's adapter aside, and score it."""
+        aside = self._folder.stage_adapter(stage)
+        with saving_weights(self._policy, self._folder):
+            if trainer and is_sharded(self._plan.settings):
+                trainer.save_model(str(aside))
+            elif is_main_process():
+                self._policy.model.save_pretrained(aside, selected_adapters=["default"])
+
+        with trainer.gathered_weights() if trainer else nullcontext():
+            self._recorder.evaluate(step, stage)
+            self._recorder.score_on_train(stage)
+
+    def _keep_best(self, last: str) -> str:
+        """Make the best stage's adapter the run's own and the policy's, and return that stage."""
+        run_and_share_errors(lambda: None)  # All wait until the main process has saved.
+        earlier = list(STAGES)[: list(STAGES).index(last)]
+        candidates = [stage for stage in earlier if self._folder.stage_adapter(stage).is_dir()]
+        best_earlier = self._recorder.best_stage(candidates)
+        kept = self._recorder.best_stage([*candidates, last]) or last
+
+        aside = self._folder.stage_adapter(kept)
+        if kept != last and not is_sharded(self._plan.settings):
+            self._policy.model.load_adapter(str(aside), "default", is_trainable=True)
+            self._policy.engine.reset()
+        run_and_share_errors(lambda: None)  # All have loaded it before anything is removed.
+        if not is_main_process():
+            return kept
+
+        with saving(self._folder.path):
+            for name in ADAPTER_FILES:
+                with replacing(self._folder.path / name) as file:
+                    shutil.copyfile(aside / name, file)
+            self._policy.codec.save(self._folder.path)
+        # If the run is resumed, its last stage goes on and must again beat the best before it.
+        for stage in (*candidates, last):
+            if stage != best_earlier:
+                shutil.rmtree(self._folder.stage_adapter(stage))
+        return kept

@@ -21,21 +21,28 @@ from guessgym_train.engine.plain import PlainEngine
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.models.loading import adapter_base, load_for_inference, merged
 from guessgym_train.models.vision import codec_for
-from guessgym_train.runs import record
+from guessgym_train.runs import migrations
 from guessgym_train.runs.card import Card
-from guessgym_train.runs.folder import STAGES, TEXT_SLOT, RunFolder, saving
+from guessgym_train.runs.folder import STAGES, RunFolder, saving
+from guessgym_train.runs.prompts import TEXT_SLOT, filled
+from guessgym_train.runs.record import RunRows
+from guessgym_train.runs.rows import ROWS, trained_on
 
 _CHECKED_TEXTS, _CHECKED_TOKENS = 3, 24
 _LEAST_REPLY_TOKENS = 128
 
 
-def export(adapter: str, out: Path, dtype: str, with_prompt: bool = False) -> None:
+def export(
+    adapter: str, out: Path, dtype: str, with_prompt: bool = False, trust: bool = False
+) -> None:
     base, _ = adapter_base(adapter)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not empty. Choose another folder.")
-    folder, card = RunFolder.holding(adapter), Card.of(adapter) or Card("", {}, None, None, None)
+    folder, card = RunFolder.holding(adapter), Card.of(adapter) or Card()
     prompt = _prompt_to_build_in(card, folder) if with_prompt else None
-    model, tokenizer = load_for_inference(adapter, torch.float32, merge=False)
+    model, tokenizer = load_for_inference(
+        adapter, torch.float32, merge=False, base_fingerprint=card.base_fingerprint
+    )
     codec = codec_for(adapter, model.config, tokenizer, card.template_options)
     stop_tokens = sorted(codec.stop_tokens(model.generation_config.eos_token_id))
     # Greedy, as the run was scored, whatever the base model's own sampling was.
@@ -47,7 +54,9 @@ def export(adapter: str, out: Path, dtype: str, with_prompt: bool = False) -> No
     )
     trials = _trials(folder, prompt or card.prompt, bare=with_prompt)
     expected = _replies(model, codec, [whole for whole, _ in trials], card.tools)
-    card = replace(card, stop_tokens=stop_tokens, chat_template=tokenizer.chat_template)
+    card = replace(
+        card, stop_tokens=stop_tokens, chat_template=tokenizer.chat_template, base_fingerprint=None
+    )
     codec.use_template(_template(codec, card.template_options or {}, prompt, card.tools))
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=f".{out.name}") as scratch:
@@ -57,6 +66,7 @@ def export(adapter: str, out: Path, dtype: str, with_prompt: bool = False) -> No
         del model
         _check(draft, [sent for _, sent in trials], expected, exact=dtype == "float32")
         card.write(draft)
+        RunFolder(draft).write(ROWS, RunRows(trained_on=sorted(trained_on(adapter, trust))))
         write_atomically(
             draft / "README.md", _model_card(Path(adapter), base, out.name, with_prompt)
         )
@@ -66,9 +76,7 @@ def export(adapter: str, out: Path, dtype: str, with_prompt: bool = False) -> No
 
 
 def _prompt_to_build_in(card: Card, folder: RunFolder | None) -> Messages:
-    prompt = card.prompt
-    if not prompt and folder and folder.read_run()["format_version"] == 1:
-        prompt = record.prompt_with_slot(record.reopen(folder.read_run()))
+    prompt = migrations.stored_prompt(folder.read_run()) if folder else None
     if not prompt or card.takes_photos:
         raise InputError(
             "--with-prompt needs a run whose prompt is made from one text. Export this one "
@@ -122,7 +130,7 @@ def _trials(
     for text in texts:
         alone: Messages = [{"role": "user", "content": text.strip()}]
         usable = prompt and all(isinstance(message["content"], str) for message in prompt)
-        whole = record.filled(prompt, text.strip()) if prompt and usable else alone
+        whole = filled(prompt, text.strip()) if prompt and usable else alone
         trials.append((whole, alone if bare else whole))
     return trials
 

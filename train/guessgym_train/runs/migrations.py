@@ -1,28 +1,281 @@
-"""What old versions stored, brought up to date. No other module knows of them."""
+"""What earlier releases stored, brought up to date. No other module knows their formats.
 
+The first part upgrades stored files as they are read. The second works out which rows a run of
+format 1 to 3 trained on and held out, since those stored no list of rows.
+"""
+
+import json
+import sys
+import sysconfig
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
 from itertools import chain
+from pathlib import Path
 from typing import Any, TypeVar
 
 from guessgym.calls import as_text
+from guessgym.data.decoding import EncodingError
 from guessgym.data.splits import capped, grouped, shuffled
 from guessgym.data.tables import column_key
-from guessgym.errors import DataWarning
-from guessgym.game import digest
+from guessgym.errors import DataWarning, InputError, warn
+from guessgym.evaluation.saved import FORMAT_VERSION as EVALUATION_FORMAT_VERSION
+from guessgym.files import read_versioned, write_json
+from guessgym.game import Game
+from guessgym.hashes import digest, file_hash
 from guessgym.jobs.rows import read_examples
-from guessgym.task import Example, Task, named_by_content
+from guessgym.loader import open_game
+from guessgym.registry import find_task
+from guessgym.task import Example, Messages, Task, named_by_content
+from guessgym_train.runs.prompts import prompt_with_slot
+from guessgym_train.runs.record import FORMAT_VERSION, RunRecord
 
 T = TypeVar("T")
 Splits = tuple[list[Example], list[Example]]
 Arguments = Mapping[str, Any]
+Json = dict[str, Any]
 
 _BEER_CLASSES = ("czech_beer_brand_name.task.CzechBeer", "czech_beer_hints.task.CzechBeerHints")
+_GUESSED_ENCODINGS = ("cp1250", "cp1252", "utf-16-le", "utf-16-be", "utf-32")
 _BEER_EVAL_SIZE = 40
 _BEER_LEVELS = "detailed,short,brief,minimal"
 _MOST_HELD_OUT = 200  # of a job or of reasoning-gym
+
+
+# Stored files
+
+
+def upgraded(file: Path, stored: Json) -> Json:
+    """Return the content of a JSON file in a run folder, in today's format."""
+    if stored["format_version"] == FORMAT_VERSION:
+        return stored
+    if file.name == "run.json":
+        return _upgraded_run(stored)
+    if file.name == "summary.json":
+        return _upgraded_summary(stored)
+    if file.name == "calibration.json":
+        return _upgraded_calibration(stored, file.parent)
+    return stored
+
+
+def _upgraded_run(run: Json) -> Json:
+    version = run["format_version"]
+    settings = run["settings"]
+    arguments = run["task_arguments"]
+
+    if version < 2:
+        run |= {"eval_arguments": {}, "paths": {}, "source_hash": None, "wrapped": False}
+        settings.setdefault("objective", "advantage")
+        settings.setdefault("word_dropout", 0.0)
+        if isinstance(settings.get("chat_template_kwargs"), str):
+            settings["chat_template_kwargs"] = json.loads(settings["chat_template_kwargs"])
+
+    if version < 3:
+        run |= {"files": {}, "tools": [], "system": None}
+        settings["history"] = "all"
+        if run["env_id"].startswith("reasoning-gym/"):
+            arguments.setdefault("size", 2000)  # It was the default, however slow the generator.
+
+    run.pop("ignores_legal_replies", None)
+    settings.pop("curriculum", None)
+    stable_split = bool(arguments.pop("stable_split", False))
+    run["earlier_release"] = {"version": version, "stable_split": stable_split}
+    return run | {"sources": {}, "base_fingerprint": None}
+
+
+def _upgraded_summary(summary: Json) -> Json:
+    """Add what is missing. These runs always kept the adapter of their last stage."""
+    last_stage = list(summary["stages"])[-1]
+    if last_stage == "warmup" and not summary["config"].get("format_warmup_steps"):
+        last_stage = "base"
+    return {
+        "kept": last_stage,
+        "train_scores": {},
+        "stopped_early_from": None,
+        "calibration": None,
+        "macro_f1": None,
+        "truncated": 0,
+        **summary,
+    }
+
+
+def _upgraded_calibration(calibration: Json, folder: Path) -> Json:
+    """Keep Platt's scaling, and drop the test of scope by spelling that format 2 had."""
+    if "grams" not in calibration:
+        return calibration
+    warn(
+        f"{folder} has no test for texts that fit no label, so they may get a high confidence. "
+        "To fit one, run `guessgym train --resume_from_checkpoint` on its run folder."
+    )
+    return {name: calibration[name] for name in ("rows", "slope", "offset")}
+
+
+def upgraded_card(file: Path, card: Json) -> Json:
+    """Return an export's `guessgym.json` in today's format."""
+    if card.get("calibration"):
+        card["calibration"] = _upgraded_calibration(card["calibration"], file.parent)
+    return card
+
+
+def stored_prompt(record: RunRecord) -> Messages | None:
+    """Return the run's prompt. Format 1 stored it only for a task with labels."""
+    is_format_1 = record.earlier_release and record.earlier_release.version == 1
+    if record.prompt or not is_format_1 or not find_task(record.env_id):
+        return record.prompt
+    return prompt_with_slot(open_game(record.env_id, record.arguments))
+
+
+def step_state(stored: Mapping[str, Any], cases_in_batches: int) -> Json:
+    """Return the state that a checkpoint holds for its stage's next step.
+
+    Format 1 held none, but its schedule had drawn exactly the cases of its batches.
+    """
+    state = {"drawn": cases_in_batches, "rollouts": [], "rule": {}, **stored}
+    if "schedule" in state:
+        state["drawn"] = state["schedule"]["drawn"]
+
+    # The credit rule's table had lists for entries.
+    fields = ("count", "low", "high", "variance", "squared_rewards", "following")
+    for moves in state["rule"].get("states", {}).values():
+        for move, entry in moves.items():
+            if isinstance(entry, list):
+                moves[move] = dict(zip(fields, entry, strict=True))
+    return state
+
+
+def is_users_own_code(name: str, record: RunRecord, folder: Path) -> bool:
+    """Return whether a run from before the list of trusted runs names the user's own file.
+
+    It does if that file lies, unchanged, at the very path at which the run was trained. A file that
+    came inside the run's folder does not count, nor does a library's, whose path anyone can guess.
+    """
+    file = Path(name.rpartition(":")[0])
+    if not record.earlier_release or file.suffix != ".py" or not file.is_file():
+        return False
+    libraries = [sys.prefix, sys.base_prefix, *sysconfig.get_paths().values()]
+    if any(file.is_relative_to(Path(place).resolve()) for place in [str(folder), *libraries]):
+        return False
+    if file != file.resolve() or {"site-packages", "dist-packages"} & set(file.parts):
+        return False
+    return file_hash(file) in (record.source_hash, record.files.get(str(file)))
+
+
+# The rows of a run
+
+
+def open_as_stored(
+    record: RunRecord, open_with: Callable[[Arguments], Game], scored_texts: Collection[str] | None
+) -> Game:
+    """Open a run's game with its tables read and split as the run had them.
+
+    `open_with` opens the game with further arguments. If the data has changed since, only the
+    `scored_texts` are known to have been held out. Without those, the game gets today's split.
+    """
+    if not record.earlier_release:
+        return open_with({})
+    try:
+        return _with_released_split(record, open_with({}), scored_texts)
+    except EncodingError:
+        if "encoding" in record.arguments:
+            raise
+        for encoding in _GUESSED_ENCODINGS:
+            with suppress(InputError):
+                game = _with_released_split(record, open_with({"encoding": encoding}), None)
+                if game.data_hash() == record.data_hash:
+                    return game
+        raise
+
+
+def _with_released_split(
+    record: RunRecord, game: Game, scored_texts: Collection[str] | None
+) -> Game:
+    if not record.earlier_release or not game.rows:
+        return game
+    version = record.earlier_release.version
+    arguments = {**record.arguments, "stable_split": record.earlier_release.stable_split}
+    arguments["encoding"] = game.origin.arguments.get("encoding")
+    train = game.rows.train
+    held_out = game.rows.eval
+    try:
+        if game.has_examples:
+            splits = released_split(game.task, train, held_out, arguments, version)
+        else:
+            splits = _verifiers_split([*train, *held_out])
+    except InputError:  # The run's own table is gone, and the game reads another.
+        return game
+
+    for candidate in (game.with_rows(*splits), game):
+        if candidate.data_hash() == record.data_hash:
+            return candidate
+    if scored_texts is None or not game.has_examples:
+        return game
+    examples = [*train, *held_out]
+    return game.with_rows(
+        [example for example in examples if example.text not in scored_texts],
+        [example for example in examples if example.text in scored_texts],
+    )
+
+
+def for_saved_evaluation(folder: Path, game: Game) -> Game:
+    """Return the game with the split of the evaluation in `folder`, so that it can be continued."""
+    file = folder / "evaluation.json"
+    if not file.exists() or not game.rows or not game.has_examples:
+        return game
+    stored = read_versioned(file, EVALUATION_FORMAT_VERSION)
+    settings = stored["settings"]
+
+    variants = [game]
+    if game.data_hash() != settings["data_hash"]:
+        for stable_split in (False, True):
+            arguments = {**game.origin.arguments, "stable_split": stable_split}
+            splits = released_split(game.task, game.rows.train, game.rows.eval, arguments, 3)
+            variants.append(game.with_rows(*splits))
+    matching = [each for each in variants if each.data_hash() == settings["data_hash"]]
+    if not matching:
+        return game
+
+    if "stable_split" in settings["task_arguments"]:  # No task has this argument any more.
+        del settings["task_arguments"]["stable_split"]
+        write_json(file, stored)
+    return matching[0]
+
+
+def stored_held_back(record: RunRecord, game: Game) -> tuple[list[int], list[int]] | None:
+    """Return the positions in train of an earlier release's validation and calibration rows."""
+    if not record.earlier_release:
+        return None
+
+    def label(cluster: list[int]) -> str:
+        return game.example("train", cluster[0]).answer if game.choices.candidates else ""
+
+    positions = list(range(game.size("train")))
+    held_back = []
+    for size in (record.settings.validation_size, record.settings.calibration_size):
+        taken: list[list[int]] = []
+        if size:
+            clusters = grouped(positions, lambda position: game.example("train", position).cluster)
+            kept, taken = _stratified(clusters, label, size, seed=0, rank_by=None)
+            positions = sorted(_joined(kept))
+        held_back.append(_joined(taken))
+    validation, calibration = held_back
+    return validation, calibration
+
+
+def _verifiers_split(examples: Sequence[Example]) -> Splits:
+    """Split the problems of a verifiers environment that has no eval problems of its own."""
+    examples = _by_position(examples)
+    copies = shuffled(grouped(examples, lambda example: digest(example.data.asked)), 0)
+    if len(copies) == 1:
+        copies = [[example] for example in shuffled(examples, 0)]
+    cut = min(max(len(copies) // 5, 1), _MOST_HELD_OUT)
+    train = _joined(copies[cut:])
+    held_out = [same[0] for same in copies[:cut]]
+    return (
+        [replace(example, id=f"train-{place}", group="") for place, example in enumerate(train)],
+        [replace(example, id=f"eval-{place}", group="") for place, example in enumerate(held_out)],
+    )
 
 
 def released_split(

@@ -5,87 +5,91 @@ from typing import Any
 
 from guessgym.adapters.tasks import NAMES_A_LABEL
 from guessgym.evaluation.statistics import by_label, by_level, estimates, means, written
-from guessgym.rollouts import Rollout
+from guessgym.rollouts import Rollout, as_scored
 from guessgym.terminal import print_table, say
 from guessgym_train.runs.folder import STAGES
 
-Played = Mapping[str, Sequence[Rollout]]
+Played = Mapping[str, Sequence[Rollout]]  # The rollouts of stages or of baselines, by name.
+Summary = Mapping[str, Any]  # docs/formats.md lists its keys, and `train` returns it.
 
 
-def scores(stages: Played, baselines: Played, has_labels: bool) -> dict[str, Any]:
-    last = list(stages.values())[-1]
+def scores(
+    stages: Played, baselines: Played, kept: str, headline: str, has_labels: bool
+) -> dict[str, Any]:
+    """Return the part of a summary that follows from held-out rollouts."""
+    stages = {name: as_scored(rollouts, headline) for name, rollouts in stages.items()}
+    baselines = {name: as_scored(rollouts, headline) for name, rollouts in baselines.items()}
     return {
-        "stages": {stage: means(rollouts) for stage, rollouts in stages.items()},
-        "intervals": {stage: estimates(rollouts) for stage, rollouts in stages.items()},
-        "levels": {
-            name: {level: means(group) for level, group in by_level(rollouts).items()}
-            for name, rollouts in {**stages, **baselines}.items()
-        },
+        "success_metric": headline,
+        "kept": kept,
+        "stages": {name: means(rollouts) for name, rollouts in stages.items()},
+        "intervals": {name: estimates(rollouts) for name, rollouts in stages.items()},
+        "levels": {name: _by_level(rollouts) for name, rollouts in (stages | baselines).items()},
         "baselines": {name: estimates(played) for name, played in baselines.items() if played},
-        **by_label(last if has_labels else []),
-        "truncated": sum(rollout.truncated for rollout in last),
+        **by_label(stages[kept] if has_labels else []),
+        "truncated": sum(rollout.truncated for rollout in stages[kept]),
     }
 
 
-def row_titles(summary: Mapping[str, Any]) -> dict[str, str]:
-    """Of the stages that ran, and of the baselines."""
-    config, titles = summary["config"], {n: STAGES.get(n, n) for n in summary["intervals"]}
-    if not config.get("format_warmup_steps"):
-        titles.pop("warmup", None)
-    if config.get("init_adapter"):
+def _by_level(rollouts: Sequence[Rollout]) -> dict[str, dict[str, float]]:
+    return {level: means(group) for level, group in by_level(rollouts).items()}
+
+
+def row_titles(summary: Summary) -> dict[str, str]:
+    """Return the titles of the stages that ran, and of the baselines."""
+    titles = {name: STAGES.get(name, name) for name in summary["intervals"]}
+    if not summary["config"].get("format_warmup_steps"):
+        titles.pop("warmup", None)  # It is stored all the same, as a copy of the base.
+    if summary["config"].get("init_adapter"):
         titles["base"] = "first adapter"
     return titles | {name: name for name in summary["baselines"]}
 
 
-def verdict(summary: Mapping[str, Any]) -> str:
-    """Whether the run learned, by whether the intervals overlap."""
-    metric, titles = summary["success_metric"], row_titles(summary)
-    stages = [name for name, found in summary["intervals"].items() if found and name in titles]
-    if len(stages) < 2:
-        return ""
-    first, last = (summary["intervals"][stage][metric] for stage in (stages[0], stages[-1]))
-    chance = summary["baselines"].get("chance", {}).get(metric)
-    change = f"{metric} went from {first['mean']:.3f} to {last['mean']:.3f}"
-    if last["low"] is not None and last["high"] < first["low"]:
-        return f"The run made the model worse: {change}."
-    if last["low"] is None or last["low"] <= first["high"]:
-        return f"It is not clear that the run learned: {change}, and the intervals overlap."
-    if chance and last["low"] <= chance["high"]:
-        return f"The run does not clearly beat chance, at {chance['mean']:.3f}: {change}."
-    return f"The run learned: {change}."
+def side_columns(summary: Summary, format_metric: str | None) -> dict[str, str]:
+    """Return the metrics that are shown beside the headline, by their titles."""
+    headline = summary["success_metric"]
+    measured = summary["stages"][summary["kept"]]
+    columns = {}
+    if format_metric:
+        columns["format"] = format_metric
+    if "hints" in measured:
+        columns["weighted"] = f"{headline}_weighted"
+    columns |= {name: name for name in (NAMES_A_LABEL, "hints", "turns", "reward")}
+    return {title: name for title, name in columns.items() if name in measured and name != headline}
 
 
-def side_columns(summary: Mapping[str, Any], format_metric: str | None) -> dict[str, str]:
-    """The metrics that are shown beside success, by title."""
-    measured = list(summary["stages"].values())[-1]
-    weighted = f"{summary['success_metric']}_weighted" if "hints" in measured else None
-    titles = {"format": format_metric, "weighted": weighted}
-    titles |= {name: name for name in (NAMES_A_LABEL, "hints", "turns", "reward")}
-    return {title: name for title, name in titles.items() if name and name in measured}
+def print_scores(summary: Summary, format_metric: str | None) -> None:
+    """Print a row for each stage and each baseline."""
+    headline = summary["success_metric"]
+    levels = [level for level in summary["levels"]["base"] if level != "all"]
+    columns = side_columns(summary, format_metric)
+    titles = row_titles(summary)
 
-
-def print_summary(summary: Mapping[str, Any], format_metric: str | None) -> None:
-    metric, by_stage = summary["success_metric"], summary["levels"]
-    levels = [level for level in by_stage["base"] if level != "all"]
-    columns, titles = side_columns(summary, format_metric), row_titles(summary)
-    rows = [
-        [
-            titles[name],
-            written(found[metric]),
-            *(f"{by_stage[name][level][metric]:.2f}" for level in levels),
-            *(f"{found[n]['mean']:.3f}" if n in found else "" for n in columns.values()),
-        ]
-        for name, found in (summary["intervals"] | summary["baselines"]).items()
-        if found and name in titles
-    ]
+    rows = []
+    for name, intervals in (summary["intervals"] | summary["baselines"]).items():
+        if not intervals or name not in titles:
+            continue
+        of_levels = summary["levels"][name]
+        row = [titles[name], written(intervals[headline])]
+        for level in levels:
+            row.append(f"{of_levels[level][headline]:.2f}" if level in of_levels else "")
+        for metric in columns.values():
+            row.append(f"{intervals[metric]['mean']:.3f}" if metric in intervals else "")
+        rows.append(row)
     if rows:
-        title = f"\n{metric} on {summary['eval_examples']} held-out examples, greedy decoding"
+        title = f"\n{headline} on {summary['eval_examples']} held-out examples, greedy decoding"
         print_table(title, ["", "all [95% interval]", *levels, *columns], rows)
-        say(verdict(summary))
+
+
+def print_footnotes(summary: Summary) -> None:
+    """Print the figures that have no place in the table."""
     if summary["macro_f1"] is not None:
         say(f"Macro F1: {summary['macro_f1']:.3f}")
-    if (calibration := summary["calibration"]) and calibration["error"] is not None:
-        said = "Confidence is fitted on {rows} train rows. Calibration error on eval: {error:.3f}"
-        say(said.format_map(calibration))
+    calibration = summary["calibration"]
+    if calibration and calibration["error"] is not None:
+        say(
+            f"Confidence is fitted on {calibration['rows']} train rows. "
+            f"Calibration error on eval: {calibration['error']:.3f}"
+        )
     if summary["truncated"]:
         say(f"Episodes ended at --max_turns, or by the model's context: {summary['truncated']}")

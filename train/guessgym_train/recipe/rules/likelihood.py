@@ -5,38 +5,72 @@ vocabulary, so nothing outside the candidates can grow unchecked. The power a an
 It assumes that success marks what is worth imitating, and so a group with none teaches nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from scipy.special import softmax
 
-from guessgym_train.engine.base import Sample
-from guessgym_train.recipe.rules import Group, Step
+from guessgym_train.engine.base import Pair, Sample
+from guessgym_train.recipe.rules import Group, Step, Trajectory
 
-_NEGLIGIBLE = 0.01  # of a group's weight; such an episode is not worth its arithmetic
+_NEGLIGIBLE_SHARE = 0.01  # An episode with less of its group's weight is not worth computing.
 
 
 def samples(groups: Sequence[Group], step: Step) -> list[list[Sample]]:
-    annealing, rights = step.settings.annealing, list(map(_right, groups))
+    """Share each group's weight among its right episodes."""
+    annealing = step.settings.annealing
     power = min(step.progress / annealing, 1) if annealing else 1
-    rivals = [g[n] for g, right in zip(groups, rights, strict=True) if right[1:] for n in right]
-    logprobs, result = dict(zip(rivals, step.logprobs(rivals), strict=True)), []
-    for group, right in zip(groups, rights, strict=True):
-        weights = [0.0] * len(group)
-        shares = softmax([power * logprobs.get(group[n], 0.0) for n in right]) if right else ()
-        # A reward shifted below 0 must not turn a right reply into one to avoid.
-        floor = min(e.reward for e in group) * any(group[n].reward <= 0 for n in right)
-        for n, share in zip(right, shares, strict=True):
-            if share >= _NEGLIGIBLE:
-                weights[n] = len(group) * (group[n].reward - floor) * float(share)
-        result += [episode.weighted(w) for episode, w in zip(group, weights, strict=True)]
+    right_by_group = [_right_places(group) for group in groups]
+
+    # An episode's probability matters only where it has a rival.
+    rivals: list[Trajectory] = []
+    for group, right in zip(groups, right_by_group, strict=True):
+        if len(right) > 1:
+            rivals += [group[place] for place in right]
+    logprobs = dict(zip(rivals, step.logprobs(rivals), strict=True))
+
+    result = []
+    for group, right in zip(groups, right_by_group, strict=True):
+        weights = _weights(group, right, logprobs, power)
+        result += [episode.weighted(weight) for episode, weight in zip(group, weights, strict=True)]
     return result
 
 
-def _right(group: Group) -> list[int]:
-    """The places of those that succeed; or of the best, if the reward ranks a failure as high."""
+def _weights(
+    group: Group, right: Sequence[int], logprobs: Mapping[Trajectory, float], power: float
+) -> list[float]:
+    """Return the weight of each episode of one group."""
+    weights = [0.0] * len(group)
+    if not right:
+        return weights
+
+    # A reward that is shifted below 0 must not turn a right reply into one to avoid.
+    floor = 0.0
+    if any(group[place].reward <= 0 for place in right):
+        floor = min(episode.reward for episode in group)
+
+    shares = softmax([power * logprobs.get(group[place], 0.0) for place in right])
+    for place, share in zip(right, shares.tolist(), strict=True):
+        if share >= _NEGLIGIBLE_SHARE:
+            gain = group[place].reward - floor
+            weights[place] = len(group) * gain * share
+    return weights
+
+
+def _right_places(group: Group) -> list[int]:
+    """Return the places of the distinct episodes that earn more than every failure.
+
+    If there are none, though some episode partly succeeds, they are those with the best reward.
+    """
     rewards = [episode.reward for episode in group]
     failures = [episode.reward for episode in group if episode.success < 1]
-    right = [n for n, reward in enumerate(rewards) if not failures or reward > max(failures)]
-    if not right and any(e.success > 0 for e in group) and max(rewards) > min(rewards):
-        right = [n for n, reward in enumerate(rewards) if reward == max(rewards)]
-    return sorted({group[n].turns: n for n in reversed(right)}.values())
+    best_failure = max(failures, default=float("-inf"))
+    right = [place for place, reward in enumerate(rewards) if reward > best_failure]
+
+    partly_succeeds = any(episode.success > 0 for episode in group)
+    if not right and partly_succeeds and max(rewards) > min(rewards):
+        right = [place for place, reward in enumerate(rewards) if reward == max(rewards)]
+
+    first_places: dict[tuple[Pair, ...], int] = {}
+    for place in right:
+        first_places.setdefault(group[place].turns, place)
+    return list(first_places.values())

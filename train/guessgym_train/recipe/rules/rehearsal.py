@@ -11,20 +11,28 @@ from statistics import fmean
 from guessgym_train.engine.base import Sample
 from guessgym_train.recipe.rules import Group, Step, likelihood
 
-_RARE = 0.2  # the highest share of a group
+_RARE = 0.2  # A success is rare if at most this share of its group succeeded.
 _MOST_REMEMBERED = 1000
 
 
 def samples(groups: Sequence[Group], step: Step) -> list[list[Sample]]:
-    result, first = likelihood.samples(groups, step), 0
-    remembered, rng = step.memory.setdefault("successes", []), random.Random(step.progress)
-    earlier = list(remembered)
+    """Weigh as `likelihood` does, and fill the groups that teach nothing from memory."""
+    result = likelihood.samples(groups, step)
+    remembered = step.memory.setdefault("successes", [])
+    unused = list(remembered)  # Only successes of earlier steps are rehearsed, and each once.
+    rng = random.Random(step.progress)
+
+    first_row = 0
     for group in groups:
-        rows, first = range(first, first + len(group)), first + len(group)
-        taught = [tuple(sample) for row in rows for sample in result[row] if sample.weight]
+        rows = result[first_row : first_row + len(group)]
+        # They are kept as plain tuples, since a checkpoint holds no classes.
+        taught = [tuple(sample) for row in rows for sample in row if sample.weight]
         if taught and fmean(episode.success for episode in group) <= _RARE:
             remembered.append(taught)
-        elif not taught and earlier:
-            result[rows[0]] = [Sample(*each) for each in earlier.pop(rng.randrange(len(earlier)))]
+        elif not taught and unused:
+            success = unused.pop(rng.randrange(len(unused)))
+            result[first_row] = [Sample(*fields) for fields in success]
+        first_row += len(group)
+
     del remembered[:-_MOST_REMEMBERED]
     return result

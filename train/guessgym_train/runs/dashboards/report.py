@@ -12,12 +12,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from guessgym.calls import shown
 from guessgym.errors import InputError
 from guessgym.evaluation.saved import SavedEvaluation
-from guessgym.evaluation.statistics import by_label, confusions, curve_point, written
+from guessgym.evaluation.statistics import LabelReport, by_label, confusions, curve_point, written
 from guessgym.files import write_atomically
 from guessgym.rollouts import Rollout
 from guessgym_train.runs.dashboards.charts import Chart, Series
 from guessgym_train.runs.folder import STAGES, RunFolder
-from guessgym_train.runs.summary import row_titles, scores, side_columns, verdict
+from guessgym_train.runs.summary import row_titles, scores, side_columns
+from guessgym_train.runs.verdict import verdict
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's
 _CONFUSIONS = 12
@@ -32,7 +33,8 @@ class _Run:
     format_metric: str | None
     summary: dict[str, Any]
     history: list[dict[str, float]]
-    rollouts: list[Rollout]  # of the last stage
+    rollouts: list[Rollout]  # of the stage that was kept
+    verdict: list[str]
     has_labels: bool
 
     @property
@@ -56,7 +58,7 @@ class _Run:
         return side_columns(self.summary, self.format_metric)
 
     @property
-    def by_label(self) -> dict[str, Any]:
+    def by_label(self) -> LabelReport:
         return by_label(self.rollouts if self.has_labels else [])
 
     @property
@@ -114,7 +116,6 @@ def write_report(folders: Sequence[RunFolder], out: Path) -> None:
         stages=STAGES | {_EVALUATION: _EVALUATION},
         written=written,
         row_titles=row_titles,
-        verdict=verdict,
         shown=shown,
         most_replies=_REPLIES,
     )
@@ -137,14 +138,17 @@ def _load(folder: RunFolder, name: str, colour: str) -> _Run:
             f"{folder.path}: not a finished run (summary.json is missing), nor a saved evaluation."
         )
     run = folder.read_run()
+    summary = folder.read("summary.json")
+    stages = folder.read_stages()
     return _Run(
         name,
         colour,
-        run["format_metric"],
-        folder.read("summary.json"),
+        run.format_metric,
+        summary,
         folder.read("history.json")["history"],
-        list(folder.read_stages().values())[-1],
-        bool(run["candidates"]),
+        stages[summary["kept"]],
+        verdict(summary, stages),
+        bool(run.candidates),
     )
 
 
@@ -153,7 +157,7 @@ def _load_evaluation(saved: SavedEvaluation, name: str, colour: str) -> _Run:
     if not (file.exists() and rollouts):
         raise InputError(f"{saved.folder}: the evaluation has not ended. Its command resumes it.")
     report = json.loads(file.read_bytes())
-    summary = scores({_EVALUATION: rollouts}, {}, False) | {
+    summary = scores({_EVALUATION: rollouts}, {}, _EVALUATION, report["success_metric"], False) | {
         **{key: report[key] for key in ("success_metric", "baselines")},
         "env_id": settings["task"],
         "data_hash": settings["data_hash"],
@@ -162,4 +166,4 @@ def _load_evaluation(saved: SavedEvaluation, name: str, colour: str) -> _Run:
         "split": settings.get("split", "eval"),
     }
     form = next((metric for metric in rollouts[0].metrics if metric.startswith("format")), None)
-    return _Run(name, colour, form, summary, [], rollouts, "labels" in report)
+    return _Run(name, colour, form, summary, [], rollouts, [], "labels" in report)

@@ -24,14 +24,14 @@ from guessgym.evaluation.statistics import (
     metric_names,
 )
 from guessgym.game import Game
-from guessgym.rollouts import Rollout
+from guessgym.rollouts import Rollout, as_scored
+from guessgym.secrets import masked
 from guessgym.terminal import note
 
 _INIT_SECONDS = 30
 # `accelerate launch` ends W&B's service along with us, and the checkpoint must still be saved.
 _SERVICE_GONE = (ConnectionError, HandleAbandonedError, MailboxClosedError)
 _TABLE_ROWS, _MISTAKEN_PHOTOS = 300, 60
-_SECRET = re.compile("api_?key|token$|secret|password", re.IGNORECASE)
 _MATRIX_LABELS = 60
 _ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "run.json", "summary.json")
 
@@ -47,7 +47,8 @@ def is_logged_in() -> bool:
 class WandbLog:
     """Does nothing outside an enabled `session`."""
 
-    def __init__(self, game: Game) -> None:
+    def __init__(self, game: Game, log_rows: bool) -> None:
+        self._log_rows = log_rows  # Otherwise texts and replies stay in the run folder.
         self._game, self._labels = game, game.classes
         self.baselines: dict[str, dict[str, Estimate]] = {}
         self._run: Any = None
@@ -69,8 +70,7 @@ class WandbLog:
         if re.fullmatch(r"seed-\d+", folder.name):
             group = config.get("run_name") or folder.resolve().parent.name
             name = f"{group}-{folder.name}"
-        arguments = self._game.origin.all_arguments
-        env = {key: value for key, value in arguments.items() if not _SECRET.search(key)}
+        env = masked(self._game.origin.all_arguments)
         entity, _, project = (os.environ.get("WANDB_PROJECT") or config["project"]).rpartition("/")
         start = partial(
             wandb.init,
@@ -84,12 +84,12 @@ class WandbLog:
             settings=wandb.Settings(console="off", quiet=True, **patience),
         )
         try:
-            run = start(mode=mode, resume="allow" if mode == "online" else None)
+            run = start(mode=mode, resume="allow")
         except wandb.errors.Error as error:
             note(f"W&B cannot be used ({str(error)[:200]}): logging offline, for `wandb sync`.")
             wandb.teardown()
             os.environ.pop("WANDB_SERVICE", None)  # a parent's service would still hold this id
-            run = start(mode="offline")
+            run = start(mode="offline", resume="allow")
         # W&B drops a point logged at a step it has passed, so our step is a metric instead.
         run.define_metric("step", hidden=True)
         run.define_metric("*", step_metric="step")
@@ -113,15 +113,19 @@ class WandbLog:
         if self._run:
             self.log({"step": step, name: self._table(rollouts)})
 
-    def log_evaluation(self, step: int, split: str, rollouts: Sequence[Rollout]) -> None:
+    def log_evaluation(
+        self, step: int, split: str, rollouts: Sequence[Rollout], headline: str
+    ) -> None:
         """What goes beside the means: intervals, baselines, each label's recall, and replies."""
         if not self._run:
             return
-        point: dict[str, Any] = {"step": step, "replies/samples": self._table(rollouts)}
+        point: dict[str, Any] = {"step": step}
+        if self._log_rows:
+            point["replies/samples"] = self._table(rollouts)
         levels = {
             f"/{level}": group for level, group in by_level(rollouts).items() if level != "all"
         }
-        shown = (self._game.success_metric, self._game.format_metric, "reward")
+        shown = (headline, self._game.format_metric, "reward")
         for level, group in {"": rollouts, **levels}.items():
             for name, score in estimates(group).items():
                 for bound in ("low", "high") if name in shown and score["low"] is not None else ():
@@ -134,7 +138,7 @@ class WandbLog:
             }
         labels = by_label(rollouts)["labels"] if self._labels else {}
         point |= {f"{split}_recall/{label}": scores["recall"] for label, scores in labels.items()}
-        if mistakes := [r for r in rollouts if r.thumbnail][:_MISTAKEN_PHOTOS]:
+        if mistakes := [r for r in rollouts if r.thumbnail and self._log_rows][:_MISTAKEN_PHOTOS]:
             point["replies/mistakes"] = [
                 wandb.Image(image_of(r.thumbnail), caption=f"{r.answer}, not {r.guess}")
                 for r in mistakes
@@ -155,7 +159,7 @@ class WandbLog:
             return
         measures = ("seconds", "seconds_per_step", "peak_memory_mb", "usage")
         figures = {key: summary[key] for key in measures if key in summary}
-        final = {"final": list(summary["intervals"].values())[-1]}
+        final = {"final": summary["intervals"][summary["kept"]]}
         for name, scores in (summary["intervals"] | final | summary["baselines"]).items():
             figures |= {
                 f"result/{name}/{metric}": value["mean"] for metric, value in scores.items()
@@ -171,8 +175,10 @@ class WandbLog:
 
     def _table(self, rollouts: Sequence[Rollout]) -> Any:
         """Every label and level is there before any comes twice. Wrong replies stand first."""
-        success = self._game.success_metric
-        wrong_first = sorted(rollouts, key=lambda rollout: rollout.metrics[success])
+        success = (
+            self._game.success_metric if rollouts[0].has(self._game.success_metric) else "reward"
+        )
+        wrong_first = sorted(rollouts, key=lambda rollout: rollout.value(success))
         kinds = grouped(wrong_first, lambda r: (r.answer if self._labels else "", r.level))
         in_turn = [r for rank in zip_longest(*kinds) for r in rank if r][
             : max(_TABLE_ROWS, len(kinds))
@@ -189,7 +195,7 @@ class WandbLog:
                 *map(r.metrics.get, metrics),
                 *map(r.extra.get, extra),
             ]
-            for r in sorted(in_turn, key=lambda rollout: rollout.metrics[success])
+            for r in sorted(in_turn, key=lambda rollout: rollout.value(success))
         ]
         return wandb.Table(columns=[*own, "transcript", *metrics, *extra], data=rows)
 
@@ -200,14 +206,18 @@ def log_one_evaluation(
     report: dict[str, Any],
     rollouts: list[Rollout],
     folder: Path,
+    log_rows: bool,
 ) -> None:
     """As a run of one point, at step 0."""
-    log, split = WandbLog(game), settings.get("split", "eval")
+    log, split = WandbLog(game, log_rows), settings.get("split", "eval")
     names = {"env_id": game.name, "model_name_or_path": settings["model"]}
     config = settings | names | {"run_name": Path(settings["model"]).name}
     del config["task_arguments"]  # they are logged as `env`
     log.baselines = report["baselines"]
+    rollouts = as_scored(rollouts, report["success_metric"])
     with log.session(True, secrets.token_hex(4), folder, config):
         log.log({"step": 0, **curve_point(split, rollouts)})
-        log.log_evaluation(0, split, rollouts)
-        log.log_summary({**report, "intervals": {"final": report["metrics"]}}, None)
+        log.log_evaluation(0, split, rollouts, report["success_metric"])
+        log.log_summary(
+            {**report, "kept": "final", "intervals": {"final": report["metrics"]}}, None
+        )

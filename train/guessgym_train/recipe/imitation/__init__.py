@@ -1,0 +1,1 @@
+"""The stages before GRPO, in which the policy imitates replies that it is shown."""

@@ -1,0 +1,72 @@
+"""The teacher of the demos stage, which shows the user's worked examples."""
+
+import math
+import random
+from collections.abc import Sequence
+
+from guessgym.demos import Demo
+from guessgym.episode import latest
+from guessgym.task import Messages
+from guessgym_train.engine.base import Pair
+from guessgym_train.models.codec import ChatCodec
+from guessgym_train.recipe.imitation.copying import CopiedValues
+from guessgym_train.recipe.imitation.trainer import Teacher
+from guessgym_train.recipe.practice.schedule import Schedule
+from guessgym_train.settings.situation import DemoNeeds
+
+_DEMOS_PER_STEP = 16
+_EPOCHS = 2
+_STEPS_TO_LEARN_A_FORM = 24
+_STEPS_TO_LEARN_TO_COPY = 64
+_MOST_STEPS = 200
+
+# A few steps must teach a form, and GRPO's learning rate is too low for that.
+_RATE_FACTOR = 4
+_HIGHEST_RATE = 3e-3
+
+
+def worked_examples(demos: Sequence[Demo], codec: ChatCodec, history: str) -> Teacher:
+    """Return a teacher that shows the demos. Its schedule is of positions in `demos`."""
+    copied = CopiedValues([demo.messages for demo in demos], codec.tokenizer)
+
+    def teach(schedule: Schedule, rng: random.Random) -> list[Pair]:
+        turns = []
+        for case in schedule.take(min(len(demos), _DEMOS_PER_STEP)):
+            demo = demos[case.position]
+            turns += _turns(demo, copied.varied(demo.messages, rng), codec, history)
+        return turns
+
+    return teach
+
+
+def needs_of(demos: Sequence[Demo], codec: ChatCodec) -> DemoNeeds | None:
+    """Return what the settings must allow for, so that the demos can be learned and followed."""
+    if not demos:
+        return None
+    teaches_copying = CopiedValues([demo.messages for demo in demos], codec.tokenizer).fields
+    least_steps = _STEPS_TO_LEARN_TO_COPY if teaches_copying else _STEPS_TO_LEARN_A_FORM
+    steps = math.ceil(_EPOCHS * len(demos) / _DEMOS_PER_STEP)
+    turns_by_demo = [_turns(demo, demo.messages, codec, "all") for demo in demos]
+    return DemoNeeds(
+        steps=min(max(steps, least_steps), _MOST_STEPS),
+        most_turns=max(len(turns) for turns in turns_by_demo),
+        longest_reply=max(len(reply) for turns in turns_by_demo for _, reply in turns),
+    )
+
+
+def demo_learning_rate(rate_of_grpo: float) -> float:
+    """Return the learning rate of the demos stage."""
+    raised = min(_RATE_FACTOR * rate_of_grpo, _HIGHEST_RATE)
+    return max(rate_of_grpo, raised)
+
+
+def _turns(demo: Demo, chat: Messages, codec: ChatCodec, history: str) -> list[Pair]:
+    """Return the assistant's turns after the demo's prompt. `chat` may be a variant of it."""
+    start = len(demo.prompt)
+    chat = [*chat[:start], *codec.as_turns(chat[start:])]
+    turns = []
+    for place in range(start, len(chat)):
+        if chat[place]["role"] == "assistant":
+            seen = latest(chat[:place]) if history == "last" else chat[:place]
+            turns.append(codec.turn([*seen, chat[place]], demo.tools))
+    return turns

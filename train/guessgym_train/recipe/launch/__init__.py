@@ -1,0 +1,1 @@
+"""A run as a program: several processes, several seeds, and signals."""

@@ -1,0 +1,1 @@
+"""Watching a run: its evaluations, curves, warnings and calibration."""
