@@ -134,9 +134,10 @@ def open_job(
     tool_timeout: float | None = None,
     judge_model: str | None = None,
     judge_base_url: str | None = None,
+    encoding: str | None = None,
 ) -> JobGame:
     """Open a job from the values of its flags, and refuse what would fail later."""
-    loader = NameLoader()
+    loader = NameLoader(encoding)
     with ExitStack() as on_error:
         given_tools, tools = loader.tools(tools or "")
         toolbox = Toolbox(given_tools, TOOL_TIMEOUT if tool_timeout is None else tool_timeout)
@@ -144,7 +145,8 @@ def open_job(
         named_rewards, reward = loader.rewards(reward or "", toolbox, judge_model, judge_base_url)
         rewards = _weighted(named_rewards, reward_weights, toolbox)
         on_error.callback(rewards.close)
-        splits = read_splits(dataset, eval_dataset, prompt_column, rewards.needed_columns())
+        needed = rewards.needed_columns()
+        splits = read_splits(dataset, eval_dataset, prompt_column, needed, encoding)
         _check_job([*splits[0], *splits[1]], toolbox, rewards)
         on_error.pop_all()
 
@@ -158,6 +160,7 @@ def open_job(
         "tool_timeout": tool_timeout,
         "judge_model": judge_model,
         "judge_base_url": judge_base_url,
+        "encoding": encoding,
     }
     tables = []
     for name, table in (("dataset", dataset), ("eval_dataset", eval_dataset)):

@@ -81,6 +81,12 @@ def test_one_stray_cell_among_numbers_is_named(tmp_path):
         assert isinstance(given_to_a_reward(tmp_path, tmp_path / "a.csv")["answer"][0], str)
 
 
+def test_a_table_is_read_in_the_encoding_given_and_the_job_remembers_it(tmp_path):
+    (tmp_path / "a.csv").write_text("question,answer\nçay,sipariş\nsu,sipariş\n", "cp1254")
+    game = open_job(str(tmp_path / "a.csv"), "exact", encoding="cp1254")
+    assert open_job(**game.origin.arguments).example("train", 0).answer == "sipariş"
+
+
 def test_a_chat_prompt_gets_a_chat_completion_also_from_parquet(tmp_path):
     chats = [[{"role": "system", "content": "Obey."}, {"role": "user", "content": t}] for t in "ab"]
     pyarrow.parquet.write_table(
