@@ -57,6 +57,14 @@ class Choices:
 
 
 @dataclass(frozen=True)
+class ReplyForm:
+    """What a reply that calls no tool must look like. It has one of the two."""
+
+    schema: Mapping[str, Any] | None = None  # A JSON Schema.
+    grammar: str | None = None  # In Lark's notation.
+
+
+@dataclass(frozen=True)
 class TrainingDefaults:
     """The training settings that suit a game."""
 
@@ -90,6 +98,7 @@ class Game(ABC):
     rows: Rows | None = None
     labels: Labels | None = None
     judge: Judge | None = None
+    reply_form: ReplyForm | None = None
     choices: Choices = field(default_factory=Choices)
     training: TrainingDefaults = field(default_factory=TrainingDefaults)
 

@@ -63,9 +63,10 @@ def test_grpo_stops_once_demos_have_solved_the_job(job, tmp_path, cli, capsys):
     assert (tmp_path / "run/checkpoint-5").exists()
 
 
+@pytest.mark.usefixtures("float32")
 def test_the_adapter_from_before_a_fall_is_kept(job, tmp_path, cli, capsys):
-    settings = {"max_steps": 12, "warmup_steps": 0, "negative_advantages": True, "temperature": 2}
-    summary = train(job("correct", "backwards", **settings | {"learning_rate": 0.03}))
+    settings = {"max_steps": 25, "warmup_steps": 0, "negative_advantages": True, "temperature": 2}
+    summary = train(job("correct", "backwards", **settings))
     assert summary["kept"] == "demos" and summary["stages"]["grpo"]["success"] < 0.5
     assert "GRPO lowered success" in capsys.readouterr().out
 
