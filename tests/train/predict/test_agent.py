@@ -85,9 +85,9 @@ def test_an_agent_that_runs_out_of_turns_says_what_its_tool_answered(agent_run, 
     def price(item, count=1):
         raise ValueError("the shop is shut")
 
-    agent = Agent.load(agent_run, tools=[price])
     again = Reply("", message=read_chat(worked("?", ("price", {"item": "a"}, "")), "")[1])
     monkeypatch.setattr(Policy, "player", lambda *_, **__: replying(lambda episode: again))
+    agent = Agent.load(agent_run, tools=[price])
     with pytest.warns(UserWarning, match=r"Prompt 1 ran out .* the shop is shut"):
         agent.reply("old a")
 
@@ -119,7 +119,23 @@ def test_an_agent_replies_as_its_run_did_also_from_an_export_and_a_server(agent_
             server.kill()
     assert [metrics[name]["mean"] for name in ("success", "tool_calls")] == [1, 1]
     with pytest.raises(InputError, match=r"tools=\[price\]"):
-        Agent.load(export)
+        Agent.load(export).reply(played[0].text)
+
+
+def test_a_message_has_its_calls_and_needs_no_functions(agent_run):
+    agent = Agent.load(agent_run)
+    chat = [{"role": "user", "content": "old b"}]
+    message = agent.message(chat)
+    [call] = message["tool_calls"]
+    assert call["function"]["name"] == "price"
+    assert json.loads(call["function"]["arguments"]) == {"item": "b"}
+
+    chat += [message, {"role": "tool", "tool_call_id": call["id"], "content": '{"price": 2}'}]
+    assert agent.message(chat) == {"role": "assistant", "content": "2"}
+    assert "tool_calls" not in agent.message(chat[:1], tools=[])
+
+    whole = Agent.load(agent_run, tools=[job_files.price]).transcript("old b")
+    assert [each["content"] for each in whole] == ["old b", "", '{"price": 2}', "2"]
 
 
 def test_a_person_asks_the_agent_in_the_browser(agent_run, browser):

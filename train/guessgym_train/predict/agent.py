@@ -1,91 +1,161 @@
 """A trained run or its export as an assistant, with its tools."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
-from guessgym.calls import read_chat
+from guessgym.batching import batched
+from guessgym.calls import Message, calls_of, read_chat
 from guessgym.episode import latest, play
 from guessgym.errors import InputError, warn
 from guessgym.game import REPLY_TOKENS
-from guessgym.jobs.game import job_game
+from guessgym.jobs.game import JobGame, job_game
 from guessgym.jobs.rows import Question
 from guessgym.rollouts import transcript
 from guessgym.task import Example, Messages
-from guessgym.tools.toolbox import Toolbox
-from guessgym.types import Case
+from guessgym.tools.protocol import name_of
+from guessgym.tools.toolbox import GivenTool, Toolbox
+from guessgym.types import Answer, Case, Episode, Reply, ToolSchema
 from guessgym_train.models.policy import Policy
 from guessgym_train.predict.local import load_policy
 from guessgym_train.runs.card import Card
 from guessgym_train.runs.prompts import filled
 
 Prompt = str | Messages
-_AT_ONCE = 64
+
+_BATCH = 64  # So many prompts are answered side by side.
 
 
 class Agent:
-    """It prompts and decodes as the run's evaluation did."""
+    """A model that prompts and decodes as its run's evaluation did. Threads may share it."""
 
     def __init__(self, policy: Policy, card: Card, toolbox: Toolbox) -> None:
-        self._policy, self._card, self._toolbox = policy, card, toolbox
+        self._card = card
+        self._toolbox = toolbox
+        self._player = policy.player(card.max_completion_length or REPLY_TOKENS, flag="a reply of")
+        self._model_lock = threading.Lock()
+
+        # The model sees the tools that it was trained with in the words and order that it knows.
+        trained = [name_of(schema) for schema in card.tools]
+        new = [schema for schema in toolbox.schemas if name_of(schema) not in trained]
+        self._schemas = [*card.tools, *new]
+
+        runnable = [name_of(schema) for schema in toolbox.schemas] if toolbox.can_run else []
+        shown = [name_of(schema) for schema in self._schemas]
+        self._missing_tools = [name for name in shown if name not in runnable]
 
     @classmethod
     def load(
         cls,
         path: str | os.PathLike[str],
-        tools: Sequence[Callable[..., Any]] = (),
+        tools: Sequence[GivenTool] = (),
         device: str | None = None,
     ) -> "Agent":
-        """From a run folder or an export. The model is loaded once, and no file is imported."""
-        if not (card := Card.of(name := os.fspath(path))):
+        """Load a run folder or an export.
+
+        No file is imported, so pass the `tools` that `reply` is to run. `message` needs none.
+        """
+        name = os.fspath(path)
+        card = Card.of(name)
+        if card is None:
             raise InputError(f"{name}: not a run folder of `guessgym train`, nor an export.")
         toolbox = Toolbox(tools)
-        trained, given = ([t["function"]["name"] for t in s] for s in (card.tools, toolbox.schemas))
-        if missing := [each for each in trained if each not in given]:
-            raise InputError(
-                f"{name} was trained with tools. Pass tools=[{', '.join(missing)}] too."
-            )
-        new = [tool for tool in toolbox.schemas if tool["function"]["name"] not in trained]
-        toolbox.schemas = [*card.tools, *new]  # in the words and the order that it knows
         return cls(load_policy(name, device=device), card, toolbox)
 
     def reply(self, prompt: Prompt, legal_replies: Sequence[str] | None = None) -> str:
-        """The final reply, after any tool calls. `prompt` is a text or a chat."""
-        return str(self._transcripts([prompt], legal_replies)[0][-1]["content"])
+        """Return the final reply to a text or a chat, after running any tool calls."""
+        [chat] = self._transcripts([prompt], legal_replies)
+        return str(chat[-1]["content"])
 
     def replies(self, prompts: Iterable[Prompt]) -> list[str]:
+        """Return the final reply to each prompt."""
         if isinstance(prompts, str):
             raise TypeError("Give a list of prompts, or call reply().")
         return [str(chat[-1]["content"]) for chat in self._transcripts(list(prompts))]
 
+    def message(self, chat: Prompt, tools: Sequence[ToolSchema] | None = None) -> Message:
+        """Return the next assistant message in OpenAI's form, and run none of its `tool_calls`.
+
+        The model is shown the schemas in `tools`, or else those that it was trained with.
+        """
+        schemas = self._schemas if tools is None else Toolbox(tools).schemas
+        game = replace(self._game([chat], Toolbox([])), tools=schemas, max_turns=1)
+        [episode] = play(game, [Case("eval", 0)], self._play_turn)
+        reply = episode.turns[-1].reply
+        if reply.cut_off:
+            warn("The message was cut off at the run's limit on tokens.")
+        return reply.as_message()
+
+    def transcript(self, prompt: Prompt) -> Messages:
+        """Return the whole chat: the prompt, any calls with their results, and the final reply."""
+        [chat] = self._transcripts([prompt])
+        return chat
+
     def _transcripts(
-        self, prompts: Sequence[Prompt], legal: Sequence[str] | None = None
+        self, prompts: Sequence[Prompt], legal_replies: Sequence[str] | None = None
     ) -> list[Messages]:
-        examples = [self._example(f"Prompt {n}", prompt) for n, prompt in enumerate(prompts, 1)]
-        game, card = job_game([[], examples], self._toolbox), self._card
-        game = replace(game, max_turns=card.max_turns, legal_replies=legal)
+        game = replace(self._game(prompts, self._toolbox), legal_replies=legal_replies)
+        cases = [Case("eval", position) for position in range(len(prompts))]
         chats = []
-        player = self._policy.player(card.max_completion_length or REPLY_TOKENS, flag="a reply of")
-        for first in range(0, len(examples), _AT_ONCE):
-            cases = [Case("eval", n) for n in range(len(examples))[first : first + _AT_ONCE]]
-            for episode in play(game, cases, player):
-                chats.append(chat := transcript(episode))
+        for batch in batched(cases, _BATCH):
+            for episode in play(game, batch, self._play_turn_with_tools):
+                chat = transcript(episode)
                 if episode.truncated or episode.turns[-1].reply.cut_off:
-                    results = (message["content"] for message in chat if message["role"] == "tool")
-                    errors = [result for result in results if result.startswith("Error: ")]
-                    last = f" A tool answered {errors[-1]!r:.200}." if errors else ""
-                    warn(f"{episode.example.id} ran out of the run's turns or tokens.{last}")
+                    _warn_of_no_ending(episode.example.id, chat)
+                chats.append(chat)
         return chats
 
-    def _example(self, name: str, prompt: Prompt) -> Example:
+    def _game(self, prompts: Sequence[Prompt], toolbox: Toolbox) -> JobGame:
+        """Return a job without rewards, whose eval rows are the prompts."""
+        examples = []
+        for number, prompt in enumerate(prompts, 1):
+            name = f"Prompt {number}"
+            question = Question(self._chat(prompt, name), is_chat=True, columns={})
+            examples.append(Example(name, "", data=question))
+        game = job_game([[], examples], toolbox)
+        return replace(game, tools=self._schemas, max_turns=self._card.max_turns)
+
+    def _chat(self, prompt: Prompt, name: str) -> Messages:
+        """Return the messages that the run would have shown the model for this prompt."""
+        card = self._card
         if not isinstance(prompt, str):
             messages = read_chat(prompt, name)
-        elif self._card.prompt and not self._card.takes_photos:
-            messages = filled(self._card.prompt, prompt)
+        elif card.prompt and not card.takes_photos:
+            messages = filled(card.prompt, prompt)
         else:
             messages = [{"role": "user", "content": prompt}]
-        if self._card.system and messages[0]["role"] != "system":
-            messages = [{"role": "system", "content": self._card.system}, *messages]
-        messages = latest(messages) if self._card.history == "last" else messages
-        return Example(name, "", data=Question(messages, True, {}))
+        if card.system and messages[0]["role"] != "system":
+            messages = [{"role": "system", "content": card.system}, *messages]
+        return latest(messages) if card.history == "last" else messages
+
+    def _play_turn(self, episodes: Sequence[Episode], answer: Answer) -> None:
+        """Play a turn. Replies are handed on once the model is free, so no tool holds it up."""
+        replies: dict[Episode, Reply | None] = {}
+        with self._model_lock:
+            self._player(episodes, replies.__setitem__)
+        for episode, reply in replies.items():
+            answer(episode, reply)
+
+    def _play_turn_with_tools(self, episodes: Sequence[Episode], answer: Answer) -> None:
+        """Play a turn whose calls will be run, and refuse a call of a tool that was not given."""
+
+        def checked_answer(episode: Episode, reply: Reply | None) -> None:
+            calls = calls_of(reply.as_message()) if reply else []
+            if any(call["function"]["name"] in self._missing_tools for call in calls):
+                raise InputError(
+                    "The model called a tool that it was not given. Pass "
+                    f"tools=[{', '.join(self._missing_tools)}] to Agent.load too, or get the "
+                    "calls from agent.message() and run them yourself."
+                )
+            answer(episode, reply)
+
+        self._play_turn(episodes, checked_answer)
+
+
+def _warn_of_no_ending(name: str, chat: Messages) -> None:
+    """Warn that a chat has no final reply, and quote a tool's last error as the likely cause."""
+    results = [message["content"] for message in chat if message["role"] == "tool"]
+    errors = [result for result in results if result.startswith("Error: ")]
+    cause = f" A tool answered {errors[-1]!r:.200}." if errors else ""
+    warn(f"{name} ran out of the run's turns or tokens.{cause}")
