@@ -16,6 +16,7 @@ from transformers import PreTrainedModel
 from guessgym_train.engine.safety import without_adapter
 from guessgym_train.engine.tree.kernels.int8 import QuantizedWeight
 from guessgym_train.engine.tree.kernels.packing import forget_packed
+from guessgym_train.engine.tree.kernels.pages import page_out
 
 
 def quantize(model: PeftModel | PreTrainedModel, dtype: torch.dtype) -> None:
@@ -33,7 +34,10 @@ def quantize(model: PeftModel | PreTrainedModel, dtype: torch.dtype) -> None:
             continue
         # Trained weights lose no precision.
         new_dtype = torch.promote_types(weight.dtype, dtype) if weight.requires_grad else dtype
-        weight.data = weight.data.to(new_dtype)
+        if new_dtype != weight.dtype:
+            stored = weight.data
+            weight.data = stored.to(new_dtype)
+            page_out(stored)
     for linear in linears:
         quantized = QuantizedWeight(linear.weight.data, requires_grad=False)
         quantized.compute_dtype = dtype

@@ -5,9 +5,6 @@ them first. A linear layer's weights are held as `H @ (scales * integers) @ H`, 
 each row. As both sides are rotated, one copy serves the forward and the backward pass.
 """
 
-import ctypes
-import mmap
-import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,11 +15,11 @@ from torch.nn import functional
 
 from guessgym_train.engine.tree.kernels import kernels_for, library
 from guessgym_train.engine.tree.kernels.low_rank import LowRank
+from guessgym_train.engine.tree.kernels.pages import int8_matrix, page_out
 from guessgym_train.engine.tree.kernels.plain import ROTATED, hadamard_matrix
 from guessgym_train.engine.tree.kernels.weights import Weights
 
 _ROWS_AT_ONCE = 4 * ROTATED  # of weights that are in float32 together
-_MADV_PAGEOUT = 21  # of Linux
 
 
 def has_fast_int8(device: torch.device) -> bool:
@@ -89,7 +86,7 @@ class Int8Weights(Weights):
         if self._rounded is None:
             self._rounded = _round([weight.detach() for weight in self._weights])
             for weight in self._weights:
-                _page_out(weight)
+                page_out(weight)
         return self._rounded
 
     def release(self) -> None:
@@ -147,7 +144,7 @@ def _round(matrices: Sequence[Tensor]) -> _Rounded:
     """Rotate and round the stacked matrices, a few rows at a time."""
     stacked = torch.cat(list(matrices)) if len(matrices) > 1 else matrices[0]
     outputs, inputs = (size + -size % ROTATED for size in stacked.shape)
-    integers = stacked.new_empty(outputs, inputs, dtype=torch.int8)
+    integers = int8_matrix(outputs, inputs, stacked.device)
     scales = stacked.new_empty(outputs, 1, dtype=torch.float32)
     rotation = hadamard_matrix(stacked.device)
     for start in range(0, outputs, _ROWS_AT_ONCE):
@@ -157,17 +154,6 @@ def _round(matrices: Sequence[Tensor]) -> _Rounded:
         piece = (rotation @ piece.unflatten(0, (-1, ROTATED))).flatten(0, 1)
         integers[rows], scales[rows] = kernels_for(piece).quantize(piece, None)
     return _Rounded(integers, scales.view(1, -1))
-
-
-def _page_out(weight: Tensor) -> None:
-    """Tell Linux that a weight will not be read soon. If it is mapped from a file, it leaves RAM.
-
-    Its numbers stay as they are. Other systems drop such pages when they need the room.
-    """
-    if sys.platform == "linux" and weight.is_cpu:
-        start = weight.data_ptr() - weight.data_ptr() % mmap.PAGESIZE
-        length = weight.data_ptr() + weight.nbytes - start
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), _MADV_PAGEOUT)
 
 
 def _linear(input: Tensor, weight: QuantizedWeight, bias: Tensor | None = None) -> Tensor:
