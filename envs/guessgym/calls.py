@@ -4,7 +4,8 @@ A call's `arguments` are JSON text. A call is broken if that text is not a JSON 
 """
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from guessgym.errors import InputError
@@ -13,6 +14,9 @@ from guessgym.task import Messages, text_of
 Message = dict[str, Any]
 UNKNOWN_TOOL = "unknown"  # the name of a call that could not be read
 _ROLES = ("system", "developer", "user", "assistant", "tool")
+_OWN_ID = re.compile(r"c\d{8}")  # as `tool_call` makes them
+_TEXT_PARTS = ("text", "input_text", "output_text")
+_BESIDE_A_TEXT = ("type", "cache_control", "annotations", "citations")
 
 
 def tool_call(place: int, number: int, name: object, arguments: object) -> Message:
@@ -52,14 +56,14 @@ def arguments_of(call: Message) -> dict[str, Any] | None:
 
 def with_objects(message: Message) -> Message:
     """Return the message as TRL and chat templates take it, with objects as `arguments`."""
-    calls = [_with_arguments(call, arguments_of(call) or {}) for call in calls_of(message)]
+    calls = [with_arguments(call, arguments_of(call) or {}) for call in calls_of(message)]
     return message | {"tool_calls": calls} if calls else message
 
 
 def for_request(message: Message) -> Message:
     """Return the message with no arguments in its broken calls, which a server would refuse."""
     calls = [
-        call if arguments_of(call) else _with_arguments(call, "{}") for call in calls_of(message)
+        call if arguments_of(call) else with_arguments(call, "{}") for call in calls_of(message)
     ]
     return message | {"tool_calls": calls} if calls else message
 
@@ -79,35 +83,47 @@ def as_text(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
+def with_arguments(call: Message, arguments: object) -> Message:
+    """Return the call with other arguments."""
+    return call | {"function": call["function"] | {"arguments": arguments}}
+
+
 def read_chat(messages: object, where: str) -> Messages:
-    """Read a chat as people write it: ids are optional, and `arguments` may be an object."""
+    """Read a chat in OpenAI's form, where ids are optional and `arguments` may be an object.
+
+    Each turn's results are put in the order of its calls, since many templates show no ids.
+    """
     is_chat = isinstance(messages, list) and all(isinstance(each, dict) for each in messages)
     if not (isinstance(messages, list) and messages and is_chat):
         raise InputError(f"{where}: a chat must be a list of messages, each with a role.")
     chat: Messages = []
-    unanswered: list[Message] = []
+    calls: list[Message] = []  # of the latest turn
+    results: dict[int, Message] = {}  # by the number of the call
     for place, written in enumerate(messages):
         role = _read_role(written, where)
-        content = _read_content(written.get("content"))
+        content = _read_content(written, role, f"{where}: message {place + 1}")
         if role == "tool":
-            if not unanswered:
+            number = _answered_call(written, calls, results.keys())
+            if number is None:
                 raise InputError(f"{where}: message {place + 1} is a tool's answer to no call.")
-            call = _answered_call(written, unanswered)
-            unanswered.remove(call)
-            chat.append(tool_result(call, content))
+            results[number] = tool_result(calls[number], content)
             continue
-        message: Message = {"role": role, "content": content}
-        unanswered = [
+        chat += [results[number] for number in sorted(results)]
+        results = {}
+        calls = [
             _read_call(call, place, number, where) for number, call in enumerate(calls_of(written))
         ]
-        if unanswered:
-            message["tool_calls"] = list(unanswered)
-        chat.append(message)
-    return chat
+        message: Message = {"role": role, "content": content}
+        chat.append(message | {"tool_calls": calls} if calls else message)
+    return chat + [results[number] for number in sorted(results)]
 
 
-def _with_arguments(call: Message, arguments: object) -> Message:
-    return call | {"function": call["function"] | {"arguments": arguments}}
+def is_text_part(part: object) -> bool:
+    """Tell whether a part of a message's content is a text, and nothing more."""
+    if not isinstance(part, dict) or part.get("type") not in _TEXT_PARTS:
+        return False
+    said = [name for name in part if part[name] is not None and name not in _BESIDE_A_TEXT]
+    return said in (["text"], ["value"]) and isinstance(part[said[0]], str)
 
 
 def _shown_call(call: Message) -> str:
@@ -127,23 +143,38 @@ def _read_role(message: Message, where: str) -> str:
     return role
 
 
-def _read_content(content: object) -> str:
+def _read_content(message: Message, role: str, where: str) -> str:
+    """Return a message's text. Other data becomes JSON, and a part that is not text is refused."""
+    if message.get("function_call"):
+        raise InputError(f'{where} has a "function_call". Write it in "tool_calls".')
+    content = message.get("content")
     if content is None:
         return ""
-    if isinstance(content, list) and content and all(map(_is_content_part, content)):
-        return text_of(content)
+    if not isinstance(content, list) or not content:
+        return as_text(content)
+    if all(map(is_text_part, content)):
+        return "".join(part.get("text") or part.get("value") or "" for part in content)
+    typed = [part for part in content if isinstance(part, dict) and "type" in part]
+    if typed and role != "tool":
+        other = next((part for part in typed if not is_text_part(part)), typed[0])
+        raise InputError(
+            f"{where} has a part of the type {other['type']!r} that cannot be read. "
+            'Only parts such as {"type": "text", "text": "Hi"} can.'
+        )
     return as_text(content)
 
 
-def _is_content_part(part: object) -> bool:
-    return isinstance(part, dict) and "type" in part
-
-
-def _answered_call(result: Message, unanswered: list[Message]) -> Message:
-    """Return the call with the result's id, or else with its name, or else the first."""
-    same_id = [call for call in unanswered if call["id"] == result.get("tool_call_id")]
-    same_name = [call for call in unanswered if call["function"]["name"] == result.get("name")]
-    return (same_id or same_name or unanswered)[0]
+def _answered_call(result: Message, calls: list[Message], answered: Collection[int]) -> int | None:
+    """Return the number of the open call with the result's id, or else its name, or the first."""
+    waiting = [number for number in range(len(calls)) if number not in answered]
+    result_id = str(result.get("tool_call_id") or "")
+    same_id = [number for number in waiting if calls[number]["id"] == result_id]
+    name = result.get("name")
+    same_name = [number for number in waiting if calls[number]["function"]["name"] == name]
+    names_another_id = result_id and not same_id
+    if names_another_id and len(calls) > 1 and not _OWN_ID.fullmatch(calls[0]["id"]):
+        return None  # A guess could give one call the result of another.
+    return next(iter(same_id or same_name or waiting), None)
 
 
 def _read_call(written: object, place: int, number: int, where: str) -> Message:
@@ -151,9 +182,8 @@ def _read_call(written: object, place: int, number: int, where: str) -> Message:
     function = fields.get("function") or fields
     if not isinstance(function, dict) or not function.get("name"):
         raise InputError(f"{where}: a tool call has no name.")
-    arguments = function.get("arguments")
-    if isinstance(arguments, dict):
-        # Parquet gives every call the arguments of all the others, as None.
-        arguments = {name: value for name, value in arguments.items() if value is not None}
-    call = tool_call(place, number, function["name"], arguments)
-    return call | {"id": fields.get("id") or call["id"]}
+    others = [name for name in function if name not in ("id", "type", "index", "name")]
+    if others and "arguments" not in others:
+        raise InputError(f'{where}: a tool call has {others[0]!r}, but no "arguments".')
+    call = tool_call(place, number, function["name"], function.get("arguments"))
+    return call | {"id": str(fields.get("id") or call["id"])}

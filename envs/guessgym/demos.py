@@ -1,25 +1,31 @@
 """Worked examples for any environment, from chats, a table or a saved evaluation."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from guessgym.calls import arguments_of, as_text, calls_of, read_chat
+from guessgym.calls import Message, calls_of, read_chat
+from guessgym.data.chats.cells import as_context
+from guessgym.data.chats.turns import answering_turns, warn_of_invented
 from guessgym.data.copies import SYSTEM_ROLES, chat_fingerprint, fingerprint
-from guessgym.data.tables import Row, read_table
+from guessgym.data.tables import read_table
 from guessgym.episode import openings
-from guessgym.errors import InputError, first_few, unknown, warn
+from guessgym.errors import InputError, first_few, warn
 from guessgym.evaluation.saved import SavedEvaluation
 from guessgym.game import Game
+from guessgym.jobs.answers import REPLY_REWARDS, as_taught_json, misfit_of_reply
 from guessgym.jobs.game import JobGame
-from guessgym.jobs.rows import chat_in
+from guessgym.jobs.question import system_message_of, with_system_message
+from guessgym.jobs.written import CHAT_COLUMNS, PROMPT_COLUMNS, WrittenRow
 from guessgym.replies import split_reasoning
+from guessgym.rewards.calls import NO_CALLS, CallsReward
 from guessgym.rollouts import scripted
-from guessgym.task import SPLITS, Messages, fingerprints_of, text_of
+from guessgym.task import SPLITS, Example, Messages, fingerprints_of, text_of
+from guessgym.tools.fitting import Schema, check_calls, misfit_of_calls, with_fitted_calls
 from guessgym.types import Case, ToolSchema
 
-_CHAT_COLUMNS = ("messages", "conversations")
-_PROMPT_COLUMNS = ("prompt", "question")
 _CASES_COMPARED = 200  # Of each split, where only playing a case shows its prompt.
 _SLOT = "\ue000"  # It stands for the text in a task's prompt.
 
@@ -42,37 +48,78 @@ class Demo(NamedTuple):
 
 def read_demos(path: str, game: Game, encoding: str | None = None) -> list[Demo]:
     """Return the demos in a file or a saved evaluation, less those of a held-out prompt."""
-    file = Path(path).expanduser()
-    is_journal = file.name == "rollouts.jsonl" and file.with_name("evaluation.json").exists()
-    from_teacher = file.is_dir() or is_journal
-    demos = list(_successes(file, game) if from_teacher else _written(file, encoding))
-
     prompts = _Prompts(game)
-    kept = []
+    lessons = _Lessons(game)
     held_out = []
     failing = []
-    for demo in demos:
+    other_system = []
+    for demo in _demos_in(path, game, list(prompts.tools.values()), encoding):
         if prompts.is_held_out(demo):
             held_out.append(demo.where)
             continue
         demo = demo._replace(fingerprints=prompts.fingerprints(demo))
+        own_system = system_message_of(demo.prompt)
         match = prompts.find(demo, "train") if game.has_examples else None
         if match:
             case, prompt_length = match
             if not demo.judged and not _succeeds(game, case, demo.messages[prompt_length:]):
                 failing.append(demo.where)
-            if prompt_length == 1:  # A bare text gets the environment's own prompt around it.
-                demo = demo._replace(prompt=openings(game, [case])[0].messages)
-        _check_calls(demo, prompts.tools.keys())
-        kept.append(demo._replace(tools=list(prompts.tools.values())))
+            demo = _in_prompt_of(case, demo, prompt_length, game)
+        elif isinstance(game, JobGame):
+            demo = _with_system_message_of(game, demo)
+        if own_system not in (None, system_message_of(demo.prompt)):
+            other_system.append(demo.where)
+        lessons.add(demo)
 
     _warn_of_held_out(held_out)
     if failing:
         warn(f"{len(failing)} demos fail by the reward, but are taught: {first_few(failing, 3)}.")
-    if not kept:
-        advice = " Make them with `guessgym eval --split train`." if from_teacher else ""
+    if other_system:
+        warn(
+            f"{len(other_system)} demos are taught without their own system message, which "
+            f"episodes would not have: {first_few(other_system, 3)}."
+        )
+    demos = lessons.finish()
+    if not demos:
+        advice = " Make them with `guessgym eval --split train`." if _is_evaluation(path) else ""
         raise InputError(f"{path}: no demo is left that succeeds and is not held out.{advice}")
-    return kept
+    return demos
+
+
+def with_system_prompt_of_demos(path: str, game: Game, encoding: str | None = None) -> Game:
+    """Return a job that has no system message with the one that all these demos have, if any."""
+    if not isinstance(game, JobGame) or game.system_messages != {None}:
+        return game
+    demos = _demos_in(path, game, game.tools, encoding)
+    texts = {system_message_of(demo.prompt) for demo in demos}
+    text = texts.pop() if len(texts) == 1 else None
+    if not text:
+        return game
+    origin = replace(game.origin, arguments={**game.origin.arguments, "system_prompt": text})
+    return replace(game, system_prompt=text, origin=origin)
+
+
+def demos_of_rows(game: Game) -> list[Demo]:
+    """Return the demos that a job's train rows are themselves, which may be none."""
+    if not isinstance(game, JobGame):
+        return []
+    lessons = _Lessons(game)
+    for position, example in enumerate(game.rows.train):
+        if not _is_own_demo(example, game):
+            continue
+        if game.toolbox.environment_class:  # Its `reset` may add to the prompt.
+            prompt = openings(game, [Case("train", position)])[0].messages
+        else:
+            prompt = game.prompt_of(example)
+        demo = Demo(
+            example.where,
+            prompt,
+            list(example.data.completion),
+            tools=game.tools_of(example),
+            fingerprints=frozenset(fingerprints_of(example)),
+        )
+        lessons.add(demo)
+    return lessons.finish()
 
 
 def without_held_back(demos: Sequence[Demo], held_back: Collection[str]) -> list[Demo]:
@@ -87,6 +134,96 @@ def without_held_back(demos: Sequence[Demo], held_back: Collection[str]) -> list
 def _warn_of_held_out(places: Sequence[str]) -> None:
     if places:
         warn(f"Left out {len(places)} demos of held-out prompts: {first_few(places, 3)}.")
+
+
+def _is_own_demo(example: Example, game: JobGame) -> bool:
+    """Tell whether the row shows all that the policy should do, and not only how it should end."""
+    question = example.data
+    parts = game.rewards.parts if game.rewards else []
+    if not question.completion:
+        return False
+    if example.answer == NO_CALLS and any(isinstance(part, CallsReward) for part in parts):
+        return False  # It does not say what to reply instead.
+    if game.runs_tools and not game.chosen_reward:
+        return bool(question.is_from_chat)  # A bare answer would teach to guess and skip the tools.
+    return any(isinstance(part, REPLY_REWARDS) for part in parts)
+
+
+def _in_prompt_of(case: Case, demo: Demo, prompt_length: int, game: Game) -> Demo:
+    """Give a demo the prompt and the tools of the case that its first messages are a copy of."""
+    said = [each for each in demo.messages[:prompt_length] if each["role"] not in SYSTEM_ROLES]
+    if len(said) > 1 and not isinstance(game, JobGame):
+        return demo
+    [episode] = openings(game, [case])
+    demo = demo._replace(tools=episode.tools or demo.tools)
+    if prompt_length == len(demo.prompt):
+        return demo._replace(prompt=episode.messages)
+    # The case is of a later turn, so the demo's own prompt is the beginning of the case's.
+    prompt = _without_system_message(demo.prompt)
+    return demo._replace(prompt=with_system_message(prompt, system_message_of(episode.messages)))
+
+
+def _with_system_message_of(game: JobGame, demo: Demo) -> Demo:
+    """Give a demo the job's system message. It keeps its own only where rows have theirs."""
+    prompt = demo.prompt
+    if len(game.system_messages) == 1:
+        prompt = _without_system_message(prompt)
+    return demo._replace(prompt=with_system_message(prompt, game.shared_system_message))
+
+
+def _without_system_message(prompt: Messages) -> Messages:
+    return prompt[1:] if len(prompt) > 1 and prompt[0]["role"] in SYSTEM_ROLES else prompt
+
+
+class _Lessons:
+    """It keeps of each demo the turns that should be imitated, and counts the others."""
+
+    def __init__(self, game: Game) -> None:
+        self._schema = game.reply_form.schema if game.reply_form else None
+        self._wants_json = isinstance(game, JobGame) and game.wants_json
+        self._demos: list[Demo] = []
+        self._invented: list[str] = []
+        self._misfits: list[str] = []
+
+    def add(self, demo: Demo) -> None:
+        """Add a demo for each stretch of turns to imitate. The turns between them are context."""
+        chat = [*demo.prompt, *(self._as_taught(each, demo) for each in demo.completion)]
+        turns, invented = answering_turns(chat, len(demo.prompt), demo.where)
+        self._invented += [demo.where] * len(invented)
+        taught = {place for place in turns if self._fits(chat[place], demo)}
+
+        own_turns = [place for place, message in enumerate(chat) if message["role"] == "assistant"]
+        for is_taught, places in groupby(own_turns, lambda place: place in taught):
+            if is_taught:
+                stretch = list(places)
+                prompt = as_context(chat[: stretch[0]])
+                completion = chat[stretch[0] : stretch[-1] + 1]
+                self._demos.append(demo._replace(prompt=prompt, completion=completion))
+
+    def finish(self) -> list[Demo]:
+        """Warn of what was left out, and return the demos."""
+        warn_of_invented(self._invented)
+        if self._misfits:
+            warn(
+                f"{len(self._misfits)} calls or replies do not fit their schema, and are not "
+                f"taught: {first_few(self._misfits, 3)}."
+            )
+        return self._demos
+
+    def _as_taught(self, message: Message, demo: Demo) -> Message:
+        if calls_of(message):
+            return with_fitted_calls(message, demo.tools, is_padded=False)
+        if message["role"] == "assistant" and self._wants_json:
+            return message | {"content": as_taught_json(message["content"], self._schema)}
+        return message
+
+    def _fits(self, turn: Message, demo: Demo) -> bool:
+        if not (demo.judged and demo.tools):  # A teacher may have erred, and then gone on.
+            check_calls(turn, demo.tools, demo.where)
+        problem = misfit_of_calls(turn, demo.tools) or misfit_of_reply(turn, self._schema)
+        if problem:
+            self._misfits.append(f"{demo.where} ({problem:.120})")
+        return problem is None
 
 
 class _Prompts:
@@ -165,29 +302,40 @@ def _prompt_lengths(demo: Demo) -> list[int]:
     return [place for place in places if messages[place]["role"] == "assistant"]
 
 
-def _written(file: Path, encoding: str | None) -> Iterator[Demo]:
-    """Yield the demos of a table, whose rows are whole chats, or prompts with completions."""
+def _is_evaluation(path: str) -> bool:
+    file = Path(path).expanduser()
+    is_journal = file.name == "rollouts.jsonl" and file.with_name("evaluation.json").exists()
+    return file.is_dir() or is_journal
+
+
+def _demos_in(
+    path: str, game: Game, tools: Sequence[ToolSchema], encoding: str | None
+) -> list[Demo]:
+    """Return the demos as they are written, each with its own tools or else with `tools`."""
+    file = Path(path).expanduser()
+    if _is_evaluation(path):
+        return [demo._replace(tools=tools) for demo in _successes(file, game)]
     if file.suffix.lower() in (".json", ".jsonl", ".ndjson"):
         encoding = None  # JSON is UTF-8, also beside a spreadsheet's export that is not.
-    for row in read_table(file, [(*_CHAT_COLUMNS, *_PROMPT_COLUMNS)], encoding=encoding):
-        if row.value(*_CHAT_COLUMNS):
-            chat = chat_in(row, *_CHAT_COLUMNS) or read_chat(None, row.where)
-            yield _of_chat(row.where, chat)
-        else:
-            yield Demo(row.where, _prompt_in(row), _completion_in(row))
+    rows = read_table(file, [(*CHAT_COLUMNS, *PROMPT_COLUMNS)], encoding=encoding)
+    schema = game.reply_form.schema if game.reply_form else None
+    return [_of_row(WrittenRow(row, tools), schema) for row in rows]
 
 
-def _prompt_in(row: Row) -> Messages:
-    chat = chat_in(row, *_PROMPT_COLUMNS)
-    return chat or [{"role": "user", "content": row.required(*_PROMPT_COLUMNS)}]
-
-
-def _completion_in(row: Row) -> Messages:
-    value = row.value("completion")
-    if isinstance(value, dict):
-        return [{"role": "assistant", "content": as_text(value)}]
-    chat = chat_in(row, "completion")
-    return chat or [{"role": "assistant", "content": row.required("completion")}]
+def _of_row(written: WrittenRow, schema: Schema | None) -> Demo:
+    """Return the demo of a row, which has a whole chat, or a prompt and a completion."""
+    if written.has_chat:
+        demo = _of_chat(written.where, written.chat())
+    else:
+        prompt, _ = written.prompt(PROMPT_COLUMNS)
+        cell = written.row.value("completion")
+        if not isinstance(cell, list | dict):
+            cell = written.row.required("completion")
+        demo = Demo(written.where, prompt, written.completion(cell, schema))
+        if not _prompt_lengths(demo):
+            raise InputError(f"{written.where}: the completion has no turn of the assistant.")
+    prompt = with_system_message(demo.prompt, written.system)
+    return demo._replace(prompt=prompt, tools=written.tools)
 
 
 def _successes(folder: Path, game: Game) -> Iterator[Demo]:
@@ -213,30 +361,19 @@ def _successes(folder: Path, game: Game) -> Iterator[Demo]:
             if message["role"] == "assistant":
                 visible, *_ = split_reasoning(message["content"])
                 message["content"] = visible.strip()
+                if not message["content"] and not calls_of(message):
+                    message["weight"] = 0
         yield _of_chat(where, chat)._replace(judged=True)
 
 
 def _of_chat(where: str, chat: Messages) -> Demo:
     """Cut a chat into the prompt, and the part from the assistant's first turn to its last."""
     own_turns = [place for place, message in enumerate(chat) if message["role"] == "assistant"]
-    if not own_turns or own_turns[0] == 0:
+    if own_turns[:1] == [0]:  # The assistant greets first, which nothing prompts.
+        own_turns.pop(0)
+    if not own_turns:
         raise InputError(f"{where}: a demo needs a prompt, and then a turn of the assistant.")
     return Demo(where, chat[: own_turns[0]], chat[own_turns[0] : own_turns[-1] + 1])
-
-
-def _check_calls(demo: Demo, tools: Collection[str]) -> None:
-    """Refuse a demo whose calls cannot be made. A teacher may have erred, and then gone on."""
-    for message in demo.completion:
-        for call in calls_of(message):
-            name = call["function"]["name"]
-            if not tools:
-                raise InputError(f"{demo.where}: It calls {name!r}, and there are no --tools.")
-            if demo.judged:
-                continue
-            if name not in tools:
-                raise InputError(f"{demo.where}: {unknown('tool', name, tools)}")
-            if arguments_of(call) is None:
-                raise InputError(f"{demo.where}: the arguments of {name} are no JSON object.")
 
 
 def _succeeds(game: Game, case: Case, completion: Messages) -> bool:

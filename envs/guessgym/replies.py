@@ -1,7 +1,8 @@
 """Reading the answer out of a reply, in time linear in its length."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from guessgym.limits import MAX_REPLY_CHARS
 
@@ -48,6 +49,20 @@ def split_reasoning(reply: str) -> tuple[str, bool]:
     if not is_thinking:
         visible.append(reply[start:])
     return " ".join(visible), has_reasoned
+
+
+def asks_for_reasoning(messages: Sequence[Mapping[str, Any]]) -> bool:
+    """Tell whether a chat's instructions speak of <think> tags, which a reward may then check."""
+    instructions = [each for each in messages if each["role"] in ("system", "developer", "user")]
+    return any("<think>" in str(message.get("content")) for message in instructions)
+
+
+def said_to(messages: Sequence[Mapping[str, Any]], reply: str) -> str:
+    """Return a reply as a reward sees it: without its reasoning, unless the chat asks for that."""
+    if not _THINK_TAG.search(reply) or asks_for_reasoning(messages):
+        return reply
+    visible, _ = split_reasoning(reply)
+    return visible.strip()
 
 
 def last_tag(text: str, tag: str) -> str | None:

@@ -26,6 +26,9 @@ _JOB_FLAGS = (
     "judge_base_url",
     "tools",
     "tool_timeout",
+    "system_prompt",
+    "schema",
+    "grammar",
 )
 _REAL_STDOUT: ContextVar[TextIO] = ContextVar("stdout")
 
@@ -60,11 +63,18 @@ def add_env(parser: argparse.ArgumentParser, also: str = "") -> None:
     add("--history", choices=HISTORIES, help="last shows only the latest observation")
 
     job = parser.add_argument_group("a job, in place of ENV").add_argument
-    job("--dataset", metavar="FILE", help="a table of prompts, or a hub id")
+    job("--dataset", metavar="FILE", help="a table of prompts or chats, or a hub id")
     job("--eval-dataset", "--eval_dataset", metavar="FILE", help="by default a fifth is held out")
     job("--prompt-column", "--prompt_column", metavar="NAME", help="by default prompt, or question")
     job("--encoding", help="of text files that are not UTF-8, such as cp1250")
-    job("--reward", metavar="NAME,...", help="exact, json, calls, sql:, judge: or FILE.py:NAME")
+    job("--system-prompt", "--system_prompt", metavar="TEXT", help="or a file; a row's own wins")
+    job("--schema", metavar="FILE", help="of replies: a JSON Schema, or FILE.py:PydanticModel")
+    job("--grammar", metavar="FILE", help="of replies, in Lark's notation")
+    job(
+        "--reward",
+        metavar="NAME,...",
+        help="exact, json, calls, sql:, judge: or FILE.py:NAME; by default the answers decide",
+    )
     job("--reward-weights", "--reward_weights", type=float, nargs="+", metavar="W")
     job("--judge-model", "--judge_model", metavar="NAME", help="for --reward judge:FILE")
     job("--judge-base-url", "--judge_base_url", metavar="URL", help="the judge's server")
@@ -95,7 +105,7 @@ def game(args: argparse.Namespace) -> Game:
     names_an_env = args.task and not job_arguments(args)
     names_a_job = args.dataset and not args.task
     if not (names_an_env or names_a_job):
-        raise InputError("Name either an environment, or a job by its --dataset and --reward.")
+        raise InputError("Name either an environment, or a job by its --dataset.")
     opened = open_game(args.task or JOB, *env_arguments(args))
     return opened.with_turns(args.max_turns, args.history)
 

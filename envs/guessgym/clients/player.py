@@ -7,7 +7,7 @@ from guessgym.clients.api import ApiChat
 from guessgym.clients.chat import CallError, Completion, ContextExceeded, run_concurrently
 from guessgym.episode import Answer, Episode, Reply
 from guessgym.errors import first_few, warn
-from guessgym.replies import listing, with_reasoning
+from guessgym.replies import listing, said_to, with_reasoning
 from guessgym.task import Messages
 
 
@@ -67,7 +67,8 @@ def _prompt(episode: Episode) -> Messages:
 
 
 def _reply(episode: Episode, completion: Completion) -> Reply:
-    message = {"role": "assistant", "content": completion.content}
+    """Return the reply, whose text keeps the reasoning that its message lacks."""
+    message = {"role": "assistant", "content": said_to(episode.messages, completion.content)}
     if episode.tools and completion.calling:
         message = completion.calling | message
     text = with_reasoning(completion.content, completion.reasoning)

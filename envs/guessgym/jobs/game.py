@@ -3,33 +3,37 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, cast
 
 from guessgym.calls import calls_of, shown
-from guessgym.errors import InputError, unknown
-from guessgym.game import Game, Labels, Rows, TrainingDefaults
+from guessgym.data.hub import is_hub_id
+from guessgym.errors import InputError
+from guessgym.game import Game, Labels, ReplyForm, Rows, TrainingDefaults
 from guessgym.hashes import digest
+from guessgym.jobs.answers import as_taught_json, reward_for
+from guessgym.jobs.checks import BEFORE_TRAINING, MADE_UP_IDS, check_job, start_session
 from guessgym.jobs.conversation import Conversation
+from guessgym.jobs.examples import Reading
 from guessgym.jobs.names import NameLoader
-from guessgym.jobs.rows import is_hub_id, read_splits
+from guessgym.jobs.question import system_message_of, with_system_message
+from guessgym.jobs.rows import read_splits
 from guessgym.jobs.typed_calls import typed_call
 from guessgym.origin import Origin
 from guessgym.pool import EnvPool
-from guessgym.rewards.functions import FunctionReward, own_reward
-from guessgym.rewards.reward import Attempt, Batch, Reward
+from guessgym.rewards.exact import ExactReward
+from guessgym.rewards.functions import own_reward
+from guessgym.rewards.json_fields import JsonReward
+from guessgym.rewards.reward import AnswerReward, Attempt, Reward
 from guessgym.rewards.weighted import Rewards
 from guessgym.task import SPLITS, Example, Messages
-from guessgym.tools.toolbox import TOOL_TIMEOUT, GivenTool, Session, Toolbox
-from guessgym.types import Case, Env, Episode, Info, Reply, TrainerState
+from guessgym.tools.fitting import Schema
+from guessgym.tools.toolbox import TOOL_TIMEOUT, GivenTool, Toolbox
+from guessgym.types import Case, Env, Episode, Info, Reply, ToolSchema, TrainerState
 
 JOB = "job"  # its name among environments
 _TRAINING_SETTINGS = {"format_warmup_steps": 0, "scale_rewards": "success", "max_steps": 40}
-_BEFORE_TRAINING = SimpleNamespace(global_step=0, max_steps=1, epoch=0.0)  # as `trainer_state`
-_MADE_UP_IDS = [0]  # for a completion that no model wrote
-_ROWS_TRIED = 3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -39,8 +43,42 @@ class JobGame(Game):
     rows: Rows
     toolbox: Toolbox
     rewards: Rewards | None
+    runs_tools: bool = False  # If not, an episode ends at its first reply.
+    chosen_reward: str | None = None  # It followed from the answers, since none was named.
     system_prompt: str = ""  # for rows that have no system message
     legal_replies: Sequence[str] | None = None  # an `Agent` may be given some
+
+    @cached_property
+    def system_messages(self) -> set[str | None]:
+        """Return the system messages that episodes begin with, and None if some have none."""
+        examples = [*self.rows.train, *self.rows.eval]
+        return {system_message_of(self.prompt_of(example)) for example in examples}
+
+    @property
+    def shared_system_message(self) -> str | None:
+        """Return the system message that all rows have, or else the one that is given."""
+        if len(self.system_messages) == 1:
+            [only] = self.system_messages
+            return only
+        return self.system_prompt or None
+
+    @property
+    def schema(self) -> Schema | None:
+        """Return the JSON Schema of the replies, if there is one."""
+        return self.reply_form.schema if self.reply_form else None
+
+    @property
+    def wants_json(self) -> bool:
+        """Return whether a reply is JSON, in which spaces and the order of keys are free."""
+        return _wants_json(self.rewards.parts if self.rewards else [], self.schema)
+
+    def prompt_of(self, example: Example) -> Messages:
+        """Return the example's prompt, with the system message that it is shown with."""
+        return with_system_message(example.data.prompt, self.system_prompt)
+
+    def tools_of(self, example: Example) -> Sequence[ToolSchema]:
+        """Return the example's own tools, or else the job's."""
+        return example.data.tools or self.toolbox.schemas
 
     def data_hash(self) -> str:
         """Return a hash of every row's prompt and columns."""
@@ -50,14 +88,16 @@ class JobGame(Game):
     def reset(self, env: Env, case: Case) -> tuple[object, dict[str, Any]]:
         """Start the episode's tools, and give the conversation its prompt."""
         example = self.example(case.split, case.position)
-        session = _start_session(self.toolbox, example)
-        *before, last = example.data.messages
+        session = start_session(self.toolbox, example)
+        *before, last = self.prompt_of(example)
         text = (case.text or last["content"]) + session.observation
         prompt = [*before, last | {"content": text}]
-        if self.system_prompt and prompt[0]["role"] not in ("system", "developer"):
-            prompt.insert(0, {"role": "system", "content": self.system_prompt})
         env.reset(options={"prompt": prompt, "session": session, "max_turns": self.max_turns})
-        return "", {"legal_replies": self.legal_replies}
+        return "", {"legal_replies": self.legal_replies, "tools": self.tools_of(example)}
+
+    def tools_in(self, info: Info) -> Sequence[ToolSchema]:
+        """Return the tools of the episode that began with `info`."""
+        return cast(Sequence[ToolSchema], info["tools"])
 
     def step(self, env: Env, reply: Reply) -> object:
         """Give the conversation the whole reply, with its calls."""
@@ -74,7 +114,8 @@ class JobGame(Game):
 
     def typed(self, text: str) -> Reply:
         """Return a person's reply, which is a call if it reads like `price(item="lamp")`."""
-        call = typed_call(text, self.tools)
+        examples = [*self.rows.train, *self.rows.eval]
+        call = typed_call(text, [tool for each in examples for tool in self.tools_of(each)])
         if call is None:
             return Reply(text)
         return Reply(text, message={"role": "assistant", "content": "", "tool_calls": [call]})
@@ -84,13 +125,13 @@ class JobGame(Game):
         if not self.rewards:
             return True
         example = self.example(case.split, case.position)
-        session = _start_session(self.toolbox, example)
+        session = start_session(self.toolbox, example)
         if self.toolbox.environment_class:
             calls = [call for message in completion for call in calls_of(message)]
             methods = self.toolbox.environment_class.tool_names
             session.run([call for call in calls if call["function"]["name"] in methods])
-        attempt = Attempt(example, completion, _MADE_UP_IDS, session.environment)
-        [verdict] = self.rewards.judge([attempt], _BEFORE_TRAINING)
+        attempt = Attempt(example, completion, MADE_UP_IDS, session.environment)
+        [verdict] = self.rewards.judge([attempt], BEFORE_TRAINING)
         return verdict.reward is None or bool(verdict.metrics["success"])
 
     def close(self) -> None:
@@ -102,24 +143,31 @@ class JobGame(Game):
 
 
 def job_game(
-    splits: Sequence[Sequence[Example]], toolbox: Toolbox, rewards: Rewards | None = None
+    splits: Sequence[Sequence[Example]],
+    toolbox: Toolbox,
+    rewards: Rewards | None = None,
+    reply_form: ReplyForm | None = None,
 ) -> JobGame:
     """Return the game of a job. An `Agent` plays one that has no rewards."""
     train, held_out = splits
+    examples = [*train, *held_out]
     parts = rewards.parts if rewards else []
-    runs_tools = toolbox.can_run and all(part.runs_tools for part in parts)
+    runs_tools = toolbox.has_code and all(part.runs_tools for part in parts)
+    has_tools = bool(toolbox.schemas) or any(example.data.tools for example in examples)
     return JobGame(
         envs=EnvPool(lambda split: cast(Env, Conversation(runs_tools))),
         origin=Origin(JOB),
-        one_turn=not toolbox.schemas,
-        tools=toolbox.schemas,
+        one_turn=not has_tools,
+        tools=_tools_of_all(examples, toolbox),
         format_metric="format_reward",
         rows=Rows(train, held_out),
-        labels=Labels(lambda example: example.answer) if _has_gold_replies(train, parts) else None,
+        labels=_labels(train, parts, reply_form),
         judge=partial(_judge, rewards),
+        reply_form=reply_form,
         training=TrainingDefaults(settings=_TRAINING_SETTINGS),
         toolbox=toolbox,
         rewards=rewards,
+        runs_tools=runs_tools,
         system_prompt="\n\n".join(part.system_prompt for part in parts if part.system_prompt),
     )
 
@@ -135,19 +183,31 @@ def open_job(
     judge_model: str | None = None,
     judge_base_url: str | None = None,
     encoding: str | None = None,
+    system_prompt: str | None = None,
+    schema: str | None = None,
+    grammar: str | None = None,
 ) -> JobGame:
     """Open a job from the values of its flags, and refuse what would fail later."""
     loader = NameLoader(encoding)
+    system_text, system_prompt = loader.system_prompt(system_prompt or "")
+    reply_form, form_argument = _reply_form(loader, schema, grammar)
+    chosen_reward = None
     with ExitStack() as on_error:
         given_tools, tools = loader.tools(tools or "")
         toolbox = Toolbox(given_tools, TOOL_TIMEOUT if tool_timeout is None else tool_timeout)
         on_error.callback(toolbox.close)
         named_rewards, reward = loader.rewards(reward or "", toolbox, judge_model, judge_base_url)
         rewards = _weighted(named_rewards, reward_weights, toolbox)
-        on_error.callback(rewards.close)
-        needed = rewards.needed_columns()
-        splits = read_splits(dataset, eval_dataset, prompt_column, needed, encoding)
-        _check_job([*splits[0], *splits[1]], toolbox, rewards)
+        if rewards:
+            on_error.callback(rewards.close)
+        needed = rewards.needed_columns() if rewards else {}
+        reading = _reading(toolbox, rewards, reply_form)
+        splits = read_splits(dataset, eval_dataset, prompt_column, needed, encoding, reading)
+        examples = [*splits[0], *splits[1]]
+        if not rewards:
+            rewards = Rewards([reward_for(examples, reading.schema)], [1.0])
+            chosen_reward = rewards.parts[0].name
+        check_job(examples, toolbox, rewards)
         on_error.pop_all()
 
     arguments = {
@@ -161,6 +221,8 @@ def open_job(
         "judge_model": judge_model,
         "judge_base_url": judge_base_url,
         "encoding": encoding,
+        "system_prompt": system_prompt,
+        **form_argument,
     }
     tables = []
     for name, table in (("dataset", dataset), ("eval_dataset", eval_dataset)):
@@ -169,7 +231,9 @@ def open_job(
             arguments[name] = str(tables[-1])
     given = {name: value for name, value in arguments.items() if value}
     origin = Origin(JOB, given, files=[*tables, *loader.files])
-    return replace(job_game(splits, toolbox, rewards), origin=origin)
+    game = job_game(splits, toolbox, rewards, reply_form)
+    system_text = system_text or game.system_prompt
+    return replace(game, origin=origin, chosen_reward=chosen_reward, system_prompt=system_text)
 
 
 def tools_named(names: str | None) -> list[GivenTool]:
@@ -178,7 +242,24 @@ def tools_named(names: str | None) -> list[GivenTool]:
     return tools
 
 
-def _weighted(named: list[Reward], weights: Sequence[float] | None, toolbox: Toolbox) -> Rewards:
+def _reply_form(
+    loader: NameLoader, schema: str | None, grammar: str | None
+) -> tuple[ReplyForm | None, dict[str, str]]:
+    """Return the form that `--schema` or `--grammar` gives, and the argument that names it."""
+    if schema and grammar:
+        raise InputError("Give either --schema or --grammar, not both.")
+    if schema:
+        json_schema, located = loader.schema(schema)
+        return ReplyForm(schema=json_schema), {"schema": located}
+    if grammar:
+        text, located = loader.text_file(grammar)
+        return ReplyForm(grammar=text), {"grammar": located}
+    return None, {}
+
+
+def _weighted(
+    named: list[Reward], weights: Sequence[float] | None, toolbox: Toolbox
+) -> Rewards | None:
     """Join the named rewards. As in TRL, a class's `get_reward` follows them, with weight 1."""
     if weights is not None and len(weights) != len(named):
         raise InputError(f"--reward_weights has {len(weights)} weights for {len(named)} functions.")
@@ -187,55 +268,48 @@ def _weighted(named: list[Reward], weights: Sequence[float] | None, toolbox: Too
     if toolbox.environment_class and toolbox.environment_class.has_reward:
         parts.append(own_reward(toolbox.environment_class.name))
         all_weights.append(1.0)
-    if not parts:
-        raise InputError("--dataset needs --reward, as in --reward exact or checks.py:correct.")
-    return Rewards(parts, all_weights)
+    return Rewards(parts, all_weights) if parts else None
 
 
-def _check_job(examples: Sequence[Example], toolbox: Toolbox, rewards: Rewards) -> None:
-    """Refuse rows that the tools or rewards cannot use, and functions that return nonsense."""
-    if toolbox.environment_class:
-        columns = examples[0].data.columns
-        for column in toolbox.environment_class.needed_columns:
-            if column not in columns:
-                raise InputError(
-                    f"{toolbox.environment_class.name}.reset cannot be called. "
-                    f"{unknown('column', column, columns)}"
-                )
-    attempts = []
-    for example in examples[:_ROWS_TRIED]:
-        completion = [{"role": "assistant", "content": example.answer or "0"}]
-        environment = _start_session(toolbox, example).environment
-        attempts.append(Attempt(example, completion, _MADE_UP_IDS, environment))
-    for part in rewards.parts:
-        part.check_job(examples, toolbox.schemas)
-        if isinstance(part, FunctionReward):
-            _try_out(part, attempts)
+def _reading(toolbox: Toolbox, rewards: Rewards | None, reply_form: ReplyForm | None) -> Reading:
+    schema = reply_form.schema if reply_form else None
+    if not rewards:
+        return Reading(toolbox.schemas, schema, has_reward=False, needs_answers=True)
+    return Reading(
+        toolbox.schemas,
+        schema,
+        needs_answers=all(isinstance(part, AnswerReward) for part in rewards.parts),
+        runs_tools=toolbox.has_code and rewards.lets_tools_run,
+    )
 
 
-def _try_out(function: FunctionReward, attempts: Sequence[Attempt]) -> None:
-    """Call a reward function on made-up replies, to see what it returns."""
-    try:
-        wait = function.begin(Batch(attempts, _BEFORE_TRAINING))
-        wait()
-    except InputError as error:
-        error.__notes__ = []  # they speak of a running environment
-        raise
-    except Exception:
-        return  # a function that fails on a made-up reply may still suit a model's
-
-
-def _has_gold_replies(train: Sequence[Example], parts: Sequence[Reward]) -> bool:
-    """Return whether rows have answers, and a model should reply with just those."""
+def _labels(
+    train: Sequence[Example], parts: Sequence[Reward], reply_form: ReplyForm | None
+) -> Labels | None:
+    """Return the gold replies, if rows have answers and a model should reply with just those."""
     answered = [example for example in train if example.answer]
-    if not answered:
-        return False
-    return all(part.answer_is_reply(example) for part in parts for example in answered)
+    if not answered or any(calls_of(each.data.completion[-1]) for each in answered):
+        return None
+    if not all(part.answer_is_reply(example) for part in parts for example in answered):
+        return None
+    schema = reply_form.schema if reply_form else None
+    if _wants_json(parts, schema):
+        return Labels(lambda example: as_taught_json(example.answer, schema))
+    return Labels(lambda example: example.answer)
 
 
-def _start_session(toolbox: Toolbox, example: Example) -> Session:
-    """Start an episode's tools. As in TRL, the row's `prompt` is its chat."""
-    return toolbox.start_episode({**example.data.columns, "prompt": example.data.messages})
+def _wants_json(parts: Sequence[Reward], schema: Schema | None) -> bool:
+    if any(isinstance(part, ExactReward) for part in parts):
+        return False  # It counts every space of the answer.
+    return schema is not None or any(isinstance(part, JsonReward) for part in parts)
+
+
+def _tools_of_all(examples: Sequence[Example], toolbox: Toolbox) -> Sequence[ToolSchema]:
+    """Return the tools that all examples have, or none if they differ."""
+    if not examples:
+        return toolbox.schemas
+    first, *others = [example.data.tools or toolbox.schemas for example in examples]
+    return first if all(tools == first for tools in others) else ()
 
 
 def _judge(

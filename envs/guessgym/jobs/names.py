@@ -7,6 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
+from pydantic import BaseModel, PydanticUserError
+
+from guessgym.data.decoding import read_text
 from guessgym.errors import InputError
 from guessgym.importing import attribute_of, import_file, import_module
 from guessgym.rewards.calls import CallsReward
@@ -15,7 +18,8 @@ from guessgym.rewards.functions import FunctionReward
 from guessgym.rewards.json_fields import JsonReward
 from guessgym.rewards.reward import Reward
 from guessgym.rewards.sql import SqlReward
-from guessgym.tools.schemas import read_schemas
+from guessgym.tools.fitting import Schema
+from guessgym.tools.schemas import read_reply_schema, read_schemas
 from guessgym.tools.toolbox import GivenTool, Toolbox
 
 _ANSWER_REWARDS: dict[str, Callable[[], Reward]] = {
@@ -24,6 +28,7 @@ _ANSWER_REWARDS: dict[str, Callable[[], Reward]] = {
     "calls": CallsReward,
 }
 _REWARDS_WITH_A_FILE = ("sql", "judge")
+_TEXT_FILE_NAME = re.compile(r"\S+\.(txt|md)")  # A mistyped name must not become the prompt.
 _BEFORE_A_SERVER = re.compile(r"(?:^|,)\s*mcp:")  # a command may hold commas of its own
 
 
@@ -93,6 +98,37 @@ class NameLoader:
                 )
                 located.append(self._located(place, name))
         return rewards, ",".join(located)
+
+    def system_prompt(self, written: str) -> tuple[str, str]:
+        """Return a system prompt that is given as a text or a file, and how to name it again."""
+        if os.path.isfile(os.path.expanduser(written)) or _TEXT_FILE_NAME.fullmatch(written):
+            return self.text_file(written)
+        return written, written
+
+    def text_file(self, name: str) -> tuple[str, str]:
+        """Return a file's text, and its name in a form that holds from any folder."""
+        file = self._file(name)
+        text = read_text(file, self._encoding).replace("\r\n", "\n").strip()
+        if not text:
+            raise InputError(f"{file}: the file is empty.")
+        return text, str(file)
+
+    def schema(self, written: str) -> tuple[Schema, str]:
+        """Return the JSON Schema in a file or of a pydantic model, and how to name it again."""
+        place, name = _place_and_name(written, "")
+        if place:
+            model = self._attribute(place, name)
+            if not (isinstance(model, type) and issubclass(model, BaseModel)):
+                raise InputError(f"--schema {written}: {name} is no pydantic model.")
+            try:
+                return model.model_json_schema(), self._located(place, name)
+            except PydanticUserError as error:
+                cause = str(error).partition("\n")[0]
+                raise InputError(f"--schema {written}: {cause}") from None
+        if written.endswith(".py"):
+            raise InputError(f"--schema {written}: name the model too, as in {written}:Order.")
+        file = self._file(written)
+        return read_reply_schema(file), str(file)
 
     def _reward_with_file(
         self, kind: str, file: Path, judge_model: str | None, judge_base_url: str | None

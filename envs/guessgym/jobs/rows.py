@@ -1,41 +1,24 @@
-"""A job's table: a prompt in each row, and whatever else its rewards need."""
+"""A job's table: a prompt or a chat in each row, and whatever else its rewards need."""
 
-import json
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from guessgym.calls import as_text, read_chat
-from guessgym.data.copies import SYSTEM_ROLES, chat_fingerprint
-from guessgym.data.hub import hub_rows
+from guessgym.calls import as_text
+from guessgym.data.hub import hub_rows, is_hub_id
 from guessgym.data.splits import hold_out, in_bulk
 from guessgym.data.tables import Columns, Row, column_key, stream_rows
 from guessgym.errors import InputError, unknown
+from guessgym.jobs.examples import ANSWER, ExampleMaker, Reading, Table, with_chats_linked
 from guessgym.jobs.numbers import typed_column
-from guessgym.task import Example, Messages, fingerprints_of, named_by_content, separate_copies
+from guessgym.jobs.question import Question as Question
+from guessgym.jobs.written import CHAT_COLUMNS, PROMPT_COLUMNS
+from guessgym.task import Example, fingerprints_of, named_by_content, separate_copies
 
-_PROMPTS = ("prompt", "question")
-_ANSWERS = ("answer", "solution", "expected", "ground_truth", "target", "completion", "label")
+_ANSWERS = (ANSWER, "solution", "expected", "ground_truth", "target", "completion", "label")
 _TYPED_BY_THE_USER = (".json", ".jsonl", ".ndjson", ".parquet")
-_HUB_ID = re.compile(r"\w[\w.-]*/[\w-]+(\.\d[\w-]*)?")
-_CHAT_IN_A_CELL = re.compile(r'\[\s*\{\s*"(role|content)"')
 _FENCE = "```"  # closes a table that was copied from a chat
 _MOST_HELD_OUT = 200
-
-
-class Question(NamedTuple):
-    """The `data` of a job's example."""
-
-    messages: Messages
-    is_chat: bool
-    columns: dict[str, Any]  # as the file spells and types them
-
-
-def is_hub_id(name: str) -> bool:
-    """Tell whether the name is that of a data set on the hub, and not of a file."""
-    return bool(_HUB_ID.fullmatch(name)) and not Path(name).exists()
 
 
 @in_bulk()
@@ -45,22 +28,28 @@ def read_splits(
     prompt_column: str | None,
     needed: Mapping[str, str],
     encoding: str | None = None,
+    reading: Reading | None = None,
 ) -> tuple[list[Example], list[Example]]:
     """Return a job's train and eval examples. No prompt, or copy of one, is on both sides.
 
     `needed` are the columns that must exist, each with the reward that reads it.
     """
-    examples = read_examples(dataset, "train", prompt_column, needed, encoding)
+    reading = reading or Reading()
+    table = _read_table(dataset, "train", prompt_column, needed, encoding, reading)
+    examples, common_turns = with_chats_linked(table)
     if eval_dataset:
-        held_out = read_examples(eval_dataset, "test", prompt_column, needed, encoding)
-        train, _ = separate_copies(examples, held_out)
+        eval_table = _read_table(eval_dataset, "test", prompt_column, needed, encoding, reading)
+        held_out = _in_order(*with_chats_linked(eval_table))
+        train, _ = separate_copies(_in_order(examples, common_turns), held_out)
     else:
         size = min(max(len(examples) // 5, 1), _MOST_HELD_OUT)
         train, held_out = hold_out(examples, size, 0, fingerprints_of)
         if not held_out:
-            raise InputError(f"{dataset}: one prompt cannot be split. Add rows, or --eval_dataset.")
+            raise InputError(
+                f"{dataset}: one prompt cannot be split, nor one chat. Add rows, or --eval_dataset."
+            )
         held_out = held_out[:_MOST_HELD_OUT]
-        train.sort(key=lambda example: example.position)
+        train = _in_order(train, separate_copies(common_turns, held_out)[0])
     return train, named_by_content(held_out, lambda example: as_text(example.data.messages))
 
 
@@ -71,8 +60,19 @@ def read_examples(
     needed: Mapping[str, str],
     encoding: str | None = None,
 ) -> list[Example]:
-    """Return an example for each row of a file, or of one split of a data set on the hub."""
-    prompts = [prompt_column] if prompt_column else list(_PROMPTS)
+    """Return the examples of a file, or of one split of a data set on the hub."""
+    return _read_table(name, hub_split, prompt_column, needed, encoding, Reading()).examples
+
+
+def _read_table(
+    name: str,
+    hub_split: str,
+    prompt_column: str | None,
+    needed: Mapping[str, str],
+    encoding: str | None,
+    reading: Reading,
+) -> Table:
+    prompts = [prompt_column] if prompt_column else [*PROMPT_COLUMNS, *CHAT_COLUMNS]
     from_hub = is_hub_id(name)
     rows = _hub_rows(name, hub_split, prompts) if from_hub else _file_rows(name, prompts, encoding)
     is_spreadsheet = not from_hub and Path(name).suffix.lower() not in _TYPED_BY_THE_USER
@@ -82,59 +82,19 @@ def read_examples(
 
     present = set(map(column_key, columns))
     prompts = [column for column in prompts if column_key(column) in present]  # errors name these
-    prompt_keys = set(map(column_key, prompts))
-    answers = [*_ANSWERS, *(column for column in needed if column_key(column) not in prompt_keys)]
-    examples = []
+    not_answers = {*map(column_key, prompts), "system", "tools"}
+    answers = [*_ANSWERS, *(column for column in needed if column_key(column) not in not_answers)]
+    maker = ExampleMaker(prompts, answers, reading)
     for index, row in enumerate(rows):
-        cells = {column: values[index] for column, values in columns.items()}
-        question = _question(row, prompts, cells)
-        answer = row.value(*answers)
-        example = Example(
-            f"row-{index + 1}",
-            question.messages[-1]["content"],
-            "" if answer is None else as_text(answer),
-            data=question,
-            where=row.where,
-            position=index + 1,
-        )
-        examples.append(example)
-    return with_fingerprints(examples)
+        maker.add(index + 1, row, {column: values[index] for column, values in columns.items()})
+    table = maker.finish()
+    if not table.examples:
+        raise InputError(f"{name}: no chat has a turn of the assistant that can be learned.")
+    return table
 
 
-def with_fingerprints(examples: Sequence[Example]) -> list[Example]:
-    """Give the examples of one table the fingerprints of their prompts.
-
-    Rows that differ only in their system message are copies, unless the table plainly asks its
-    questions there: it has at least twice as many different system messages as prompts without.
-    """
-    chats = [example.data.messages for example in examples]
-    bare = [chat_fingerprint(chat) for chat in chats]
-    whole = [chat_fingerprint(chat, with_system=True) for chat in chats]
-    system_messages = {
-        as_text(chat[0]["content"]) for chat in chats if chat[0]["role"] in SYSTEM_ROLES
-    }
-    asks_in_system_message = len(system_messages) >= 2 * len(set(bare))
-
-    marked = []
-    for example, without_system, with_system in zip(examples, bare, whole, strict=True):
-        fingerprints: tuple[str, ...] = (without_system, with_system)
-        if asks_in_system_message or without_system == with_system:
-            fingerprints = (with_system,)
-        marked.append(replace(example, group=fingerprints[0], fingerprints=fingerprints))
-    return marked
-
-
-def chat_in(row: Row, *names: str) -> Messages | None:
-    """Return the chat in the row's cell, or None if the cell is plain text."""
-    value = row.value(*names)
-    if isinstance(value, str) and _CHAT_IN_A_CELL.match(value):
-        try:
-            value = json.loads(value)
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"{row.where}: the chat in {names[0]!r} is broken JSON ({error})."
-            ) from None
-    return read_chat(value, row.where) if isinstance(value, list | dict) else None
+def _in_order(examples: Sequence[Example], others: Sequence[Example]) -> list[Example]:
+    return sorted([*examples, *others], key=lambda example: example.position)
 
 
 def _hub_rows(name: str, split: str, prompts: Sequence[str]) -> list[Row]:
@@ -159,19 +119,13 @@ def _columns(
     for key, written in spellings.items():
         cells = [row.value(key) for row in rows]
         columns[written] = typed_column(written, cells, places) if is_spreadsheet else cells
+    has_chats = not spellings.keys().isdisjoint(CHAT_COLUMNS)
     for column, reward in needed.items():
-        if column_key(column) not in spellings:
+        if column_key(column) in spellings:
+            columns[column] = columns[spellings[column_key(column)]]
+        elif not (column == ANSWER and has_chats):  # A chat's own turn is its answer.
             raise InputError(
                 f"{name}: the reward {reward} cannot be called. "
                 f"{unknown('column', column, spellings.values())}"
             )
-        columns[column] = columns[spellings[column_key(column)]]
     return columns
-
-
-def _question(row: Row, prompts: Sequence[str], cells: dict[str, Any]) -> Question:
-    chat = chat_in(row, *prompts)
-    messages = chat or [{"role": "user", "content": row.required(*prompts)}]
-    if messages[-1]["role"] == "assistant":
-        raise InputError(f"{row.where}: the prompt ends with the assistant's own turn.")
-    return Question(messages, bool(chat), cells)

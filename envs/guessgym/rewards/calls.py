@@ -1,18 +1,17 @@
 """The reward `calls`: the reply makes the answer's tool calls, in any order. None is run."""
 
-import json
 from collections.abc import Sequence
 
-from guessgym.calls import Message, arguments_of, calls_of, tool_call
-from guessgym.errors import InputError, unknown
+from guessgym.calls import Message, arguments_of, calls_of
+from guessgym.errors import InputError
 from guessgym.rewards.json_fields import share_of_right_fields
 from guessgym.rewards.reward import AnswerReward, Attempt
 from guessgym.task import Example
-from guessgym.tools.protocol import name_of
+from guessgym.tools.fitting import check_calls
 from guessgym.types import ToolSchema
 
+NO_CALLS = "[]"  # an answer that any text is right for
 _CREDIT_FOR_NAME = 0.5  # the rest of a call's credit is for its arguments
-_CALL_FIELDS = {"id", "type", "name", "arguments"}
 
 
 class CallsReward(AnswerReward):
@@ -23,21 +22,27 @@ class CallsReward(AnswerReward):
 
     def check_job(self, examples: Sequence[Example], tools: Sequence[ToolSchema]) -> None:
         """Refuse answers whose calls cannot be read, or cannot be made with these tools."""
-        if not tools:
+        if not tools and not any(example.data.tools for example in examples):
             raise InputError("The reward calls needs --tools, such as tools.json.")
         super().check_job(examples, tools)
-        names = [name_of(tool) for tool in tools]
-        has_calls = False
         for example in examples:
-            for call in answers_calls(example):
-                has_calls = True
-                name = call["function"]["name"]
-                if name not in names:
-                    raise InputError(f"{example.where}: {unknown('tool', name, names)}")
-        if not has_calls:  # as when they are written as Python, and so were taken for plain text
+            check_calls(example.data.completion[0], example.data.tools or tools, example.where)
+        # Calls that are written as Python are taken for plain text.
+        if not any(map(answers_calls, examples)):
             raise InputError(
                 "The reward calls found no call in any answer. "
                 'Write them as [{"name": "price", "arguments": {"item": "lamp"}}].'
+            )
+
+    def check_answer(self, example: Example) -> None:
+        """Refuse a column's answer that looks like calls, but is none."""
+        text = example.answer.strip()
+        if example.data.is_from_chat or answers_calls(example) or text == NO_CALLS:
+            return
+        if text.startswith(("{", "[")):
+            raise InputError(
+                f'{example.where}: a call in the answer must be JSON, with a "name" and an object '
+                f'as "arguments". It is {text:.80}'
             )
 
     def answer_is_reply(self, example: Example) -> bool:
@@ -54,31 +59,8 @@ class CallsReward(AnswerReward):
 
 
 def answers_calls(example: Example) -> list[Message]:
-    """Read an answer that is a call, an assistant's message, a list of either, or plain text."""
-    text = example.answer.strip()
-    if not text.startswith(("{", "[")):
-        return []
-    try:
-        answer = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{example.where}: the answer's calls are not JSON ({error}).") from None
-    written: list[object] = []
-    for entry in answer if isinstance(answer, list) else [answer]:
-        is_message = isinstance(entry, dict) and ("role" in entry or "tool_calls" in entry)
-        written += calls_of(entry) if is_message else [entry]
-    return [_read_call(entry, example.where) for entry in written]
-
-
-def _read_call(written: object, where: str) -> Message:
-    function = written.get("function", written) if isinstance(written, dict) else None
-    if isinstance(function, dict) and function.get("name") and function.keys() <= _CALL_FIELDS:
-        call = tool_call(0, 0, function["name"], function.get("arguments"))
-        if arguments_of(call) is not None:
-            return call
-    raise InputError(
-        f'{where}: a call in the answer must have a "name" and an object as "arguments". '
-        f"It is {json.dumps(written, ensure_ascii=False):.80}"
-    )
+    """Return the calls that the example's answer makes, which may be none."""
+    return calls_of(example.data.completion[0])
 
 
 def _credit_of_best_pairs(given: Sequence[Message], wanted: Sequence[Message]) -> float:

@@ -58,7 +58,7 @@ class FunctionReward(Reward):
         rows = [attempt.example.data.columns for attempt in attempts]
         column_names = dict.fromkeys(name for row in rows for name in row)
         data: dict[str, object] = {name: [row.get(name) for row in rows] for name in column_names}
-        data["prompts"] = [self._as_trl(each, each.example.data.messages) for each in attempts]
+        data["prompts"] = [self._as_trl(each, each.example.data.prompt) for each in attempts]
         data["completions"] = [self._as_trl(each, each.completion) for each in attempts]
         ids = [attempt.ids for attempt in attempts]
         data["completion_ids"] = ids if any(ids) else None

@@ -18,7 +18,7 @@ class JsonReward(AnswerReward):
     def check_answer(self, example: Example) -> None:
         """Refuse an answer that is not JSON."""
         try:
-            _parse(example.answer)
+            parse_json(example.answer)
         except (ValueError, RecursionError) as error:
             raise InputError(
                 f"{example.where}: the reward json needs an answer that is JSON ({error})."
@@ -26,9 +26,9 @@ class JsonReward(AnswerReward):
 
     def score(self, attempt: Attempt) -> float:
         """Return the share of right fields, or 0 if the reply is anything but JSON."""
-        wanted = _parse(attempt.example.answer)
+        wanted = parse_json(attempt.example.answer)
         try:
-            return share_of_right_fields(_parse(attempt.reply), wanted)
+            return share_of_right_fields(parse_json(attempt.reply), wanted)
         except (ValueError, RecursionError):
             return 0.0
 
@@ -59,7 +59,8 @@ def _is_same(given: object, wanted: object) -> bool:
     return given == wanted and isinstance(given, bool) == isinstance(wanted, bool)
 
 
-def _parse(text: str) -> object:
+def parse_json(text: str) -> object:
+    """Read strict JSON, which has no repeated key and no NaN."""
     return json.loads(text, object_pairs_hook=_object_of, parse_constant=_refuse_constant)
 
 

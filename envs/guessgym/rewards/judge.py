@@ -85,7 +85,7 @@ class JudgeReward(Reward):
 
     def _request(self, attempt: Attempt) -> Messages:
         case: dict[str, object] = {
-            "prompt": _as_plain_chat(attempt.example.data.messages),
+            "prompt": _as_plain_chat(attempt.example.data.prompt),
             "completion": _as_plain_chat(attempt.completion),
         }
         if attempt.example.answer:

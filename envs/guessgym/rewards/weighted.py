@@ -39,6 +39,11 @@ class Rewards:
                 name = f"rewards/{name}"
             self._metric_names.append(name)
 
+    @property
+    def lets_tools_run(self) -> bool:
+        """Return whether an episode may go on after its first reply."""
+        return all(part.runs_tools for part in self.parts)
+
     def needed_columns(self) -> dict[str, str]:
         """Return the columns that the rows must have, each with a reward that reads it."""
         return {column: part.name for part in self.parts for column in part.needed_columns}

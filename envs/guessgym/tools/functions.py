@@ -57,6 +57,7 @@ class FunctionTool:
         """Convert the arguments to their types, and return the call of the function."""
         names = [parameter.name for parameter in self._parameters]
         keywords = {name: value for name, value in arguments.items() if name not in names}
+        self._check_none_is_missing(arguments)
         if keywords and not self._takes_any_keyword:
             unexpected = next(iter(keywords))
             raise MalformedCall(f"{self.name}: got an unexpected keyword argument {unexpected!r}")
@@ -68,6 +69,12 @@ class FunctionTool:
             elif not keeps_default:
                 keywords[parameter.name] = value
         return partial(self._function, *positional, **keywords)
+
+    def _check_none_is_missing(self, arguments: dict[str, Any]) -> None:
+        """Name a missing argument first, which tells a model that misnamed it the right name."""
+        for name in self.schema["function"]["parameters"]["required"]:
+            if name not in arguments:
+                raise MalformedCall(f"{self.name}: missing a required argument: {name!r}")
 
     def _validated(self, arguments: dict[str, Any]) -> list[object]:
         """Return the value of every parameter, in their order."""

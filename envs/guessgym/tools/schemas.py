@@ -1,16 +1,18 @@
 """Tools that are given as JSON Schemas, as in a file `tools.json` or by an MCP server."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from guessgym.data.decoding import read_text
 from guessgym.errors import InputError
-from guessgym.tools.protocol import MalformedCall, ToolsUnavailable, Work, tool_schema
+from guessgym.tools.fitting import Schema, check_schema, misfit
+from guessgym.tools.protocol import MalformedCall, ToolsUnavailable, Work, name_of, tool_schema
 from guessgym.types import ToolSchema
 
+_SCHEMA_KEYWORDS = {"type", "properties", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"}
 _NO_PARAMETERS: dict[str, Any] = {"type": "object", "properties": {}}
 
 
@@ -22,59 +24,69 @@ class SchemaTool:
     def __init__(
         self, schema: object, run: Callable[[str, dict[str, Any]], object] | None = None
     ) -> None:
-        # These take a tenth of a second to import, and most commands have no use for them.
-        from jsonschema import Draft202012Validator, SchemaError
-        from jsonschema.validators import validator_for
-        from referencing import Registry
-
-        self.schema = _in_openai_form(schema)
+        self.schema = _checked_schema(schema)
         self._name = self.schema["function"]["name"]
         self._run = run
-        parameters = self.schema["function"]["parameters"]
-        validator_class = validator_for(parameters, default=Draft202012Validator)
-        try:
-            validator_class.check_schema(parameters)
-        except SchemaError as error:
-            raise InputError(
-                f"The parameters of the tool {self._name} are no JSON Schema: "
-                f"at {error.json_path}, {error.message}."
-            ) from None
-        # With its default registry, jsonschema would download whatever a `$ref` points to.
-        self._validator = validator_class(parameters, registry=Registry())
 
     def prepare(self, arguments: dict[str, Any]) -> Work:
         """Check the arguments against the schema, and return the call."""
-        from referencing.exceptions import Unresolvable
-
-        try:
-            problem = next(self._validator.iter_errors(arguments), None)
-        except Unresolvable as error:
-            raise InputError(
-                f"The schema of the tool {self._name} refers to {error.ref!r}, which is not in it."
-            ) from None
+        parameters = self.schema["function"]["parameters"]
+        problem = misfit(arguments, parameters, f"The schema of the tool {self._name}")
         if problem:
-            raise MalformedCall(f"{self._name}, {problem.json_path}: {problem.message}")
+            raise MalformedCall(f"{self._name}, {problem}")
         return partial(self._run or _refuse_to_run, self._name, arguments)
 
 
 def read_schemas(file: Path, encoding: str | None) -> list[ToolSchema]:
     """Read a JSON file with a list of tools, or with an object whose `tools` is that list."""
-    text = read_text(file, encoding)
-    try:
-        listed = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{file}: not valid JSON ({error}).") from None
+    listed = _read_json(file, encoding)
     if isinstance(listed, dict):
         listed = listed.get("tools", [listed])
     if not isinstance(listed, list) or not listed:
         raise InputError(f"{file}: expected a list of tools in OpenAI's form.")
-    schemas = []
+    return listed_schemas(listed, str(file))
+
+
+def read_reply_schema(file: Path) -> Schema:
+    """Read a JSON Schema, which may be wrapped as in OpenAI's `response_format`."""
+    schema = _read_json(file, None)
+    for wrapper in ("json_schema", "schema"):
+        if isinstance(schema, dict) and isinstance(schema.get(wrapper), dict):
+            schema = schema[wrapper]
+    # An example of the JSON would pass as a schema, and one that allows everything.
+    if not isinstance(schema, dict) or _SCHEMA_KEYWORDS.isdisjoint(schema):
+        raise InputError(f'{file} is no JSON Schema, such as {{"type": "object", ...}}.')
+    check_schema(schema, f"{file} is")
+    return schema
+
+
+def listed_schemas(listed: Sequence[object], where: str) -> list[ToolSchema]:
+    """Read a list of tools, each of which must have a name of its own."""
+    schemas: dict[str, ToolSchema] = {}
     for number, written in enumerate(listed, 1):
         try:
-            schemas.append(SchemaTool(written).schema)
+            schema = _checked_schema(written)
         except InputError as error:
-            raise InputError(f"{file}, tool {number}: {error}") from None
-    return schemas
+            raise InputError(f"{where}, tool {number}: {error}") from None
+        if name_of(schema) in schemas:
+            raise InputError(f"{where}: Two tools have the same name, {name_of(schema)}.")
+        schemas[name_of(schema)] = schema
+    return list(schemas.values())
+
+
+def _read_json(file: Path, encoding: str | None) -> object:
+    text = read_text(file, encoding)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file}: not valid JSON ({error}).") from None
+
+
+def _checked_schema(written: object) -> ToolSchema:
+    schema = _in_openai_form(written)
+    what = f"The parameters of the tool {name_of(schema)} are"
+    check_schema(schema["function"]["parameters"], what)
+    return schema
 
 
 def _in_openai_form(written: object) -> ToolSchema:

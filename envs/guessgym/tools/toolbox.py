@@ -75,9 +75,23 @@ class Toolbox:
             raise InputError("Schemas cannot be run, so they cannot be mixed with tools that can.")
         self.can_run = not any(is_bare_schema)
 
-    def start_episode(self, row: Mapping[str, object]) -> "Session":
-        """Return the session for an episode on this row of the job."""
-        return Session(self._sources, row, self._timeout)
+    @property
+    def has_code(self) -> bool:
+        """Return whether there are tools, and they can be run."""
+        return self.can_run and bool(self.schemas)
+
+    def start_episode(
+        self, row: Mapping[str, object], own_tools: Sequence[ToolSchema] = ()
+    ) -> "Session":
+        """Return the session for an episode on this row of the job.
+
+        A row's `own_tools` replace the job's. Each is run by the job's tool of that name, if any.
+        """
+        if not own_tools:
+            return Session(self._sources, row, self._timeout)
+        session = Session(self._sources if self.can_run else [], row, self._timeout)
+        session.offer_only(own_tools)
+        return session
 
     def close(self) -> None:
         """Stop any servers. The next episode starts them again."""
@@ -102,6 +116,13 @@ class Session:
             self.observation += given.observation
             if given.environment is not None:
                 self.environment = given.environment
+
+    def offer_only(self, schemas: Sequence[ToolSchema]) -> None:
+        """Keep the tools that have these names, and take the other schemas as they are."""
+        self._tools = {
+            name_of(schema): self._tools.get(name_of(schema)) or SchemaTool(schema)
+            for schema in schemas
+        }
 
     def begin(self, calls: Sequence[Message]) -> Callable[[], list[Outcome]]:
         """Start a message's calls, and return the function to call, once, for their outcomes.

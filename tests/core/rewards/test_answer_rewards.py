@@ -96,7 +96,7 @@ def test_calls_wants_words_where_the_answer_has_no_call(answer, tmp_path):
     [
         ("exact", None, r"line \d: the reward exact needs an `answer`"),
         ("json", "{'a': 1}", r"line \d: the reward json needs an answer that is JSON"),
-        ("calls", {"name": "stock", "args": {}}, 'an object as "arguments"'),
+        ("calls", {"name": "stock", "using": {}}, 'an object as "arguments"'),
         ("calls", {"name": "stok"}, "Did you mean 'stock'"),
         ("calls", "stock(item='b')", "no call in any answer"),
         ("exakt", "a", "Or give exact, json"),

@@ -1,0 +1,1 @@
+"""Chats as people write them in files, read strictly into OpenAI's form."""
