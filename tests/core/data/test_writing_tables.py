@@ -264,6 +264,7 @@ def test_an_output_is_refused_before_the_model_loads(name, cause, tmp_path, cli)
     assert status == 2 and cause in errors and source.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_half_an_emoji_is_labelled_and_names_stay_distinct(tmp_path, cli):
     source = saved(tmp_path / "a.jsonl", json.dumps({"text": "old goat \ud83d", "Guess": "mine"}))
     status, output, _ = cli("predict", EXPORT, source, "-o", out := tmp_path / f"{'o' * 250}.xlsx")
@@ -271,12 +272,14 @@ def test_half_an_emoji_is_labelled_and_names_stay_distinct(tmp_path, cli):
     assert values(out)[0] == ["text", "Guess", "guess_2", "confidence"]
 
 
+@pytest.mark.slow
 def test_if_every_row_fails_nothing_is_written(tmp_path, cli):
     source = saved(tmp_path / "a.csv", before := "id,text\n1,\n2, \n")
     status, _, errors = cli("predict", EXPORT, source, "-o", source, "--overwrite")
     assert status == 1 and "2 failed" in errors and source.read_text("utf-8") == before
 
 
+@pytest.mark.slow
 def test_sigterm_leaves_no_partial_file(tmp_path, cli, monkeypatch):
     source = saved(tmp_path / "a.csv", before := "text\nold goat\n")
     monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGTERM))
@@ -284,6 +287,7 @@ def test_sigterm_leaves_no_partial_file(tmp_path, cli, monkeypatch):
     assert list(tmp_path.iterdir()) == [source] and source.read_text("utf-8") == before
 
 
+@pytest.mark.slow
 def test_the_guesser_takes_a_column_and_no_table():
     guesser, texts = Guesser.load(EXPORT), ["old goat", None]
     frame = pandas.DataFrame({"text": texts}, dtype="string")

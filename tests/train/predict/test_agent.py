@@ -3,7 +3,9 @@
 import json
 import shutil
 import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 
 import httpx
@@ -22,7 +24,7 @@ from pages import demo, expect
 from samples import BIN, ROOT, free_port, write_jsonl
 from tiny import save_tiny_model
 
-pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::guessgym.DataWarning"), pytest.mark.slow]
 
 
 def worked(question, *calls):
@@ -136,6 +138,29 @@ def test_a_message_has_its_calls_and_needs_no_functions(agent_run):
 
     whole = Agent.load(agent_run, tools=[job_files.price]).transcript("old b")
     assert [each["content"] for each in whole] == ["old b", "", '{"price": 2}', "2"]
+
+
+def test_threads_share_an_agent_while_one_waits_for_its_tool(agent_run):
+    is_waiting = threading.Event()
+    may_go_on = threading.Event()
+
+    @wraps(job_files.price)
+    def price(item, count=1):
+        if item == "a":
+            is_waiting.set()
+            may_go_on.wait()
+        return job_files.price(item, count)
+
+    agent = Agent.load(agent_run, tools=[price])
+    with ThreadPoolExecutor(4) as threads:
+        try:
+            slow = threads.submit(agent.reply, "old a")
+            assert is_waiting.wait(60)
+            assert list(threads.map(agent.reply, ["old b"] * 12, timeout=60)) == ["2"] * 12
+            assert not slow.done()
+        finally:
+            may_go_on.set()
+    assert slow.result() == "1"
 
 
 def test_a_person_asks_the_agent_in_the_browser(agent_run, browser):

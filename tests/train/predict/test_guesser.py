@@ -4,21 +4,25 @@ import csv
 import json
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import httpx
 import numpy as np
 import pytest
 import transformers
 
-from guessgym import DataWarning, read_table
-from guessgym_train import Guesser
+from guessgym import InputError, read_table
+from guessgym_train import Guesser, train
 from guessgym_train.engine.plain import PlainEngine
-from guessgym_train.predict.confidence import Platt, calibration_error
+from guessgym_train.models.policy import Policy
+from guessgym_train.predict.local import load_policy
+from guessgym_train.runs.card import Card
 from guessgym_train.runs.folder import RunFolder
 from loopback import is_up
 from samples import BIN, EMBLEMS, beer_rows, free_port, write_jsonl
 
-pytestmark = pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::guessgym.DataWarning"), pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
@@ -43,12 +47,13 @@ def test_a_guess_is_the_same_alone_in_a_batch_and_off_the_tree(trained_run, solv
     guesser, texts = Guesser.load(trained_run), [*(r.text for r in solved), "old", "goat goat"]
 
     def answers(batches):
-        guesses = [guess for batch in batches for guess in guesser._stream(batch)]
+        guesses = [guess for batch in batches for guess in guesser.guesses(batch)]
         return np.array([[guess.confidence, *guess.probabilities] for guess in guesses])
 
     together = answers([texts])
     np.testing.assert_allclose(answers([[text] for text in texts]), together, atol=1e-3)
-    guesser._policy.engine = PlainEngine(guesser._policy.model, 256)
+    policy = load_policy(str(trained_run))
+    guesser = Guesser(Policy(PlainEngine(policy.model, 256), policy.codec), Card.of(trained_run))
     np.testing.assert_allclose(answers([texts]), together, atol=1e-3)
 
 
@@ -57,15 +62,43 @@ def test_a_text_that_fits_no_label_gets_no_guess(trained_run, solved):
     known, foreign = guesser.confidence(texts)
     assert known > 0.4 > 0.1 > foreign
     assert guesser.predict(texts, min_confidence=0.4) == [solved[0].answer, None]
+    assert guesser.confidence(["-", "?", "#N/A", "https://example.com/goat", "12345"]).max() < 0.1
 
 
-def test_calibration_mends_overconfidence():
-    rng = np.random.default_rng(0)
-    odds = rng.normal(1.5, 1.5, 4000)
-    shares, right = 1 / (1 + np.exp(-3 * odds)), rng.random(4000) < 1 / (1 + np.exp(-odds))
-    fitted = Platt.fit(shares[:400], right[:400], np.ones(400))
-    mended = fitted.scaled(shares[400:])
-    assert calibration_error(mended, right[400:]) < 0.04 < calibration_error(shares, right)
+@pytest.mark.parametrize("ignores_case", [True, False])
+@pytest.mark.usefixtures("float32")
+def test_capitals_that_are_foreign_to_train_do_not_matter(ignores_case, trained_run, solved):
+    card = Card.of(trained_run)
+    scope = card.calibration["scope"] | {"ignores_case": ignores_case}
+    card = replace(card, calibration=card.calibration | {"scope": scope})
+    guesser = Guesser(load_policy(str(trained_run)), card)
+    text = solved[0].text
+    assert guesser.predict([text.upper(), text.title()]) == [solved[0].answer] * 2
+    lower, upper = guesser.confidence([text, text.upper()])
+    assert upper == pytest.approx(lower, abs=1e-3)
+
+
+def test_capitals_and_bare_numbers_stay_a_signal_where_train_has_them(quick, tmp_path):
+    texts = [row["description"] for row in beer_rows(10)]
+    rows = [{"text": text, "label": "calm"} for text in texts[0::2]]
+    rows += [{"text": text.upper(), "label": "loud"} for text in texts[1::2]]
+    rows += [{"text": str(7919 * number), "label": "code"} for number in range(20, 35)]
+    arguments = {"data_path": str(write_jsonl(tmp_path / "data.jsonl", rows))}
+    steps = {"supervised_steps": 60, "max_steps": 0, "format_warmup_steps": 0}
+    settings = {"learning_rate": 0.01, "calibration_size": 9, "prompts_per_step": 9, **steps}
+    train(quick(env_id="Classify-v0", env_args=json.dumps(arguments), **settings))
+    guesser = Guesser.load(tmp_path / "run")
+    asked = [texts[0], texts[0].upper(), "213813"]
+    assert guesser.predict(asked, min_confidence=0.3) == ["calm", "loud", "code"]
+
+
+def test_threads_get_the_answers_of_one_thread(trained_run, solved):
+    texts = [rollout.text for rollout in solved]
+    with ThreadPoolExecutor(4) as threads:
+        guessers = list(threads.map(Guesser.load, [trained_run] * 2))
+        calls = [(guesser, text) for text in texts for guesser in guessers]
+        together = list(threads.map(lambda call: call[0].confidence([call[1]])[0], calls))
+    assert together == [guesser.confidence([text])[0] for guesser, text in calls]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "jsonl", "parquet"])
@@ -96,6 +129,8 @@ def test_the_classify_preset_fits_itself_to_the_file(tiny_model, tmp_path, cli):
     summary = RunFolder(tmp_path / "run").read("summary.json")
     assert summary["calibration"]["rows"] == 9 and summary["calibration"]["coverage"]
     assert summary["config"]["prefix_cache_mb"] == 1500
+    scope = Card.of(tmp_path / "run").calibration["scope"]
+    assert scope["ignores_case"] and scope["needs_words"]
     assert Guesser.load(tmp_path / "run").predict(["old red goat"]) == [rows[0]["label"]]
     page = (tmp_path / "run/report.html").read_text("utf-8")
     assert "share answered" in page and "recall" in page.lower()
@@ -103,13 +138,28 @@ def test_the_classify_preset_fits_itself_to_the_file(tiny_model, tmp_path, cli):
     assert RunFolder(tmp_path / "once").read("summary.json")["config"]["prefix_cache_mb"] == 300
 
 
-def test_an_uncalibrated_run_says_so_and_two_runs_compare(quick, trained_run, tmp_path, cli):
-    from guessgym_train import train
-
+def test_an_uncalibrated_run_has_no_confidence_and_two_runs_compare(
+    quick, trained_run, tmp_path, cli
+):
     train(quick(max_eval_examples=-1))
-    with pytest.warns(DataWarning, match="not calibrated"):
-        Guesser.load(tmp_path / "run").confidence(["goat"])
-    report = json.loads(cli("compare", tmp_path / "run", trained_run, "--json")[1])
+    run = tmp_path / "run"
+    guesser = Guesser.load(run)
+    assert guesser.predict(["goat"])[0] in guesser.labels
+    with pytest.raises(InputError, match="--calibration_size"):
+        guesser.confidence(["goat"])
+    with pytest.raises(InputError, match="--calibration_size"):
+        guesser.predict(["goat"], min_confidence=0.5)
+    guess = json.loads(cli("guess", "--adapter", run, "zzzz", "--json")[1])
+    assert "confidence" not in guess and not guess["calibrated"]
+
+    out = tmp_path / "out.jsonl"
+    predict = ["predict", run, write_jsonl(tmp_path / "in.jsonl", [{"text": "zzzz"}]), "-o", out]
+    status, _, errors = cli(*predict, "--min-confidence", 0.5)
+    assert status == 2 and "--calibration_size" in errors and not out.exists()
+    assert cli(*predict)[0] == 0
+    assert list(json.loads(out.read_text("utf-8"))) == ["text", "guess"]
+
+    report = json.loads(cli("compare", run, trained_run, "--json")[1])
     assert report["paired"] == 18 and report["metrics"]["brand_exact_match"]["low"] > 0
 
 

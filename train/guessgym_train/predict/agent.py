@@ -1,7 +1,6 @@
 """A trained run or its export as an assistant, with its tools."""
 
 import os
-import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -19,6 +18,7 @@ from guessgym.tools.toolbox import GivenTool, Toolbox
 from guessgym.types import Answer, Case, Episode, Reply, ToolSchema
 from guessgym_train.models.policy import Policy
 from guessgym_train.predict.local import load_policy
+from guessgym_train.predict.locking import MODEL_LOCK
 from guessgym_train.runs.card import Card
 from guessgym_train.runs.prompts import filled
 
@@ -34,7 +34,6 @@ class Agent:
         self._card = card
         self._toolbox = toolbox
         self._player = policy.player(card.max_completion_length or REPLY_TOKENS, flag="a reply of")
-        self._model_lock = threading.Lock()
 
         # The model sees the tools that it was trained with in the words and order that it knows.
         trained = [name_of(schema) for schema in card.tools]
@@ -61,7 +60,8 @@ class Agent:
         if card is None:
             raise InputError(f"{name}: not a run folder of `guessgym train`, nor an export.")
         toolbox = Toolbox(tools)
-        return cls(load_policy(name, device=device), card, toolbox)
+        with MODEL_LOCK:
+            return cls(load_policy(name, device=device), card, toolbox)
 
     def reply(self, prompt: Prompt, legal_replies: Sequence[str] | None = None) -> str:
         """Return the final reply to a text or a chat, after running any tool calls."""
@@ -132,7 +132,7 @@ class Agent:
     def _play_turn(self, episodes: Sequence[Episode], answer: Answer) -> None:
         """Play a turn. Replies are handed on once the model is free, so no tool holds it up."""
         replies: dict[Episode, Reply | None] = {}
-        with self._model_lock:
+        with MODEL_LOCK:
             self._player(episodes, replies.__setitem__)
         for episode, reply in replies.items():
             answer(episode, reply)

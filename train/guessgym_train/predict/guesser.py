@@ -1,153 +1,182 @@
 """A trained run or its export as a classifier."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sized
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from guessgym.data.images import data_url, read_square
-from guessgym.data.tables.rows import cell_text
+from guessgym.batching import batched
+from guessgym.data.tables.cells import cell_text
 from guessgym.errors import InputError, first_few, warn
-from guessgym_train.engine.base import Tokens
-from guessgym_train.models.policy import Policy, check_fits
+from guessgym_train.engine.tokens import Tokens
+from guessgym_train.models.policy import Policy
 from guessgym_train.predict.confidence import Array, Platt
+from guessgym_train.predict.labeller import BATCH, Labeller
 from guessgym_train.predict.local import load_policy
-from guessgym_train.predict.ranking import reply_probabilities, shared_start
+from guessgym_train.predict.locking import MODEL_LOCK
 from guessgym_train.predict.scope import Scope
+from guessgym_train.predict.words import is_mostly_capitalised
 from guessgym_train.runs.card import Card
-from guessgym_train.runs.prompts import filled
 
-_WINDOW, _BATCH = 256, 64  # a window's texts are sorted, so that a batch shares more prefixes
 UNCALIBRATED = (
-    "This run is not calibrated, so its confidence is only the guess's probability among labels, "
-    "and may be high for a text that fits none. Train with --calibration_size."
+    "This run is not calibrated, so it has no confidence. To get one, train it again with "
+    "--calibration_size, such as a tenth of the train rows."
 )
+
+_WINDOW = 256  # So many texts are sorted, so that each batch of them shares more prefixes.
+_CLEARLY_IN_SCOPE = 0.98
 _NOT_A_COLUMN = 'Give one column of texts, such as table["text"]. Found: {}.'
-_MISSING = ("None", "nan", "<NA>", "NaT")  # as Arrow, NumPy and pandas print an empty cell
+_EMPTY_CELLS = ("None", "nan", "<NA>", "NaT")  # Arrow, NumPy and pandas print theirs like this.
 
 
 class Guess(NamedTuple):
-    """For a text that could not be read, `label` is None and `problem` says why."""
+    """The result for one text. If it could not be read, `label` is None and `problem` says why."""
 
     label: str | None
-    confidence: float
-    probabilities: Array
+    confidence: float | None  # It is None if the run is not calibrated.
+    probabilities: Array  # They are among the labels alone, and sum to 1.
     problem: str = ""
+    in_scope: float = 1.0  # From 0 to 1, this is how surely the text belongs to its label.
+
+    def is_unsure(self, min_confidence: float) -> bool:
+        """Return whether the guess has a confidence, and that is below the least one."""
+        return self.confidence is not None and self.confidence < min_confidence
 
 
 class Guesser:
-    """`texts` are strings, or paths for a run on photos."""
+    """A classifier of texts, or of photos given as paths. Threads may share it."""
 
     def __init__(self, policy: Policy, card: Card) -> None:
+        self._labeller = Labeller(policy, card)
         self.labels = list(card.candidates)
-        self._policy, self._prompt = policy, card.prompt or []
-        self._sees = card.takes_photos
-        self._replies = [policy.codec.reply(reply) for reply in card.candidates.values()]
-        self._reply_tokens = max(map(len, self._replies))
-        self._calibration: tuple[Platt, Scope | None] | None = None
-        if stored := card.calibration:
-            self._calibration = Platt(stored["slope"], stored["offset"]), _scope_test(stored)
+        stored = card.calibration or {}
+        self._platt = Platt(stored["slope"], stored["offset"]) if stored else None
+        self._scope = Scope(**stored["scope"]) if "scope" in stored else None
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], device: str | None = None) -> "Guesser":
-        """From a run folder or an export. The model is loaded once."""
-        card = labelled_card(os.fspath(path))
-        return cls(load_policy(os.fspath(path), device=device), card)
+        """Load a run folder or an export."""
+        name = os.fspath(path)
+        card = labelled_card(name)
+        with MODEL_LOCK:
+            return cls(load_policy(name, device=device), card)
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether its guesses have a confidence."""
+        return self._platt is not None
 
     def predict(
-        self, texts: Iterable[Any], min_confidence: float | None = None
+        self, texts: Iterable[object], min_confidence: float | None = None
     ) -> list[str | None]:
-        """The likeliest label of each text; None where the confidence is below `min_confidence`."""
-        if min_confidence is not None and not 0 <= min_confidence <= 1:
+        """Return each text's likeliest label, or None where it is below `min_confidence`."""
+        least = min_confidence or 0
+        if not 0 <= least <= 1:
             raise InputError(f"min_confidence must be from 0 to 1, not {min_confidence}.")
-        least, guesses = min_confidence or 0, self._all(texts, bool(min_confidence))
-        return [guess.label if guess.confidence >= least else None for guess in guesses]
+        if least and not self.is_calibrated:
+            raise InputError(UNCALIBRATED)
+        return [None if guess.is_unsure(least) else guess.label for guess in self._all(texts)]
 
-    def predict_proba(self, texts: Iterable[Any]) -> Array:
-        """Texts × labels; each row sums to 1."""
-        return np.array([guess.probabilities for guess in self._all(texts)]).reshape(
-            -1, len(self.labels)
-        )
+    def predict_proba(self, texts: Iterable[object]) -> Array:
+        """Return texts × labels. Each row sums to 1, even for a text that fits no label."""
+        rows = [guess.probabilities for guess in self._all(texts)]
+        return np.array(rows).reshape(-1, len(self.labels))
 
-    def confidence(self, texts: Iterable[Any]) -> Array:
-        """How likely each guess is right; low for a text that fits no label."""
-        return np.array([guess.confidence for guess in self._all(texts, True)], dtype=float)
+    def confidence(self, texts: Iterable[object]) -> Array:
+        """Return how likely each guess is right, which is low for a text that fits no label."""
+        if not self.is_calibrated:
+            raise InputError(UNCALIBRATED)
+        return np.array([guess.confidence for guess in self._all(texts)], dtype=float)
 
-    def _all(self, texts: Iterable[Any], needs_confidence: bool = False) -> list[Guess]:
+    def guesses(self, texts: Iterable[object]) -> Iterator[Guess]:
+        """Yield each text's guess in order. This is for the package's own commands and pages."""
+        for window in batched(map(_as_text, texts), _WINDOW):
+            by_text: dict[str, Guess] = {}
+            for batch in batched(sorted(set(window)), BATCH):
+                with MODEL_LOCK:
+                    by_text |= self._guess_in_any_case(batch)
+            for text in window:
+                yield by_text[text]
+
+    def _stream(self, texts: Iterable[object]) -> Iterator[Guess]:
+        """Yield guesses for the label page, whose bars need a number also without calibration."""
+        for guess in self.guesses(texts):
+            if guess.confidence is None:
+                yield guess._replace(confidence=float(guess.probabilities.max()))
+            else:
+                yield guess
+
+    def _all(self, texts: Iterable[object]) -> list[Guess]:
+        """Return the guesses for a user's column of texts, and warn of those that failed."""
         if isinstance(texts, str | os.PathLike):
             raise TypeError("Give a list of texts, even for one.")
         if isinstance(texts, Mapping) or getattr(texts, "ndim", 1) != 1:
             raise TypeError(_NOT_A_COLUMN.format(type(texts).__name__))
-        if needs_confidence and not self._calibration:
-            warn(UNCALIBRATED)
-        guesses = list(self._stream(texts))
-        if failed := [f"{n} ({guess.problem})" for n, guess in enumerate(guesses) if guess.problem]:
+        guesses = list(self.guesses(texts))
+        failed = [f"{at} ({guess.problem})" for at, guess in enumerate(guesses) if guess.problem]
+        if failed:
             warn(f"No guess for {len(failed)} texts, at {first_few(failed, 3)}.")
         return guesses
 
-    def _stream(self, texts: Iterable[Any]) -> Iterator[Guess]:
-        remaining, flat = iter(texts), np.full(len(self.labels), 1 / len(self.labels))
-        while window := [self._text(item) for item in islice(remaining, _WINDOW)]:
-            prompts, guesses = {}, {}
-            for text in sorted(set(window)):
-                try:
-                    prompts[text] = self._encode(text)
-                except InputError as error:
-                    guesses[text] = Guess(None, 0.0, flat, str(error))
-            readable = iter(prompts)
-            while batch := list(islice(readable, _BATCH)):
-                encoded = [prompts[text] for text in batch]
-                probabilities = reply_probabilities(self._policy.engine, encoded, self._replies)
-                sure = self._confidence(batch, encoded, probabilities)
-                for text, row, confidence in zip(batch, probabilities, sure.tolist(), strict=True):
-                    guesses[text] = Guess(self.labels[row.argmax()], confidence, row)
-            yield from map(guesses.__getitem__, window)
+    def _guess_in_any_case(self, texts: Sequence[str]) -> dict[str, Guess]:
+        """Return each text's guess, and read capitals as lower case where they are foreign."""
+        if self._scope is None or self._labeller.takes_photos:
+            return self._guess(texts)
 
-    def _confidence(self, texts: list[str], prompts: list[Tokens], probabilities: Array) -> Array:
-        sure: Array = probabilities.max(axis=1)
-        if not self._calibration:
-            return sure
-        platt, test = self._calibration
-        if test is None:
-            return platt.scaled(sure)
-        guessed = probabilities.argmax(axis=1).tolist()
-        cosines = test.cosines(self._policy.engine, self._begun(prompts), guessed)
-        return platt.scaled(sure) * test.factors(cosines)
+        lowered = {text: text.lower() for text in texts if is_mostly_capitalised(text)}
+        if self._scope.ignores_case:
+            guesses = self._guess([lowered.get(text, text) for text in texts])
+            return {text: guesses[lowered.get(text, text)] for text in texts}
 
-    def _begun(self, prompts: Iterable[Tokens]) -> list[Tokens]:
-        """Each with the reply up to where a label is chosen."""
-        start = shared_start(self._replies)
-        return [prompt + start for prompt in prompts]
+        # Capitals may be a signal, as they are of spam. They go only if they put a text in doubt.
+        guesses = self._guess(texts)
+        doubted = [text for text in lowered if guesses[text].in_scope < _CLEARLY_IN_SCOPE]
+        second_guesses = self._guess([lowered[text] for text in doubted])
+        for text in doubted:
+            second = second_guesses[lowered[text]]
+            if second.in_scope > guesses[text].in_scope and not second.problem:
+                guesses[text] = second
+        return guesses
 
-    def _text(self, item: Any) -> str:
-        if not isinstance(item, str):
-            if isinstance(item, Sized):
-                raise TypeError(_NOT_A_COLUMN.format(f"a {type(item).__name__} in place of a text"))
-            item = None if str(item) in _MISSING else item
-        text = cell_text(item)
-        # Tokenizers refuse half of an emoji, which a text that was cut short may end in.
-        return text if self._sees else text.encode(errors="ignore").decode()
+    def _guess(self, texts: Sequence[str]) -> dict[str, Guess]:
+        """Return the guess for each text as it is written."""
+        prompts = {}
+        failures = {}
+        for text in texts:
+            try:
+                prompts[text] = self._labeller.prompt(text)
+            except InputError as error:
+                uniform = np.full(len(self.labels), 1 / len(self.labels))
+                confidence = 0.0 if self.is_calibrated else None
+                failures[text] = Guess(None, confidence, uniform, str(error))
+        if not prompts:
+            return failures
+        return failures | self._guess_readable(prompts)
 
-    def _encode(self, text: str) -> Tokens:
-        if not text:
-            raise InputError("The text is empty.")
-        content = data_url(read_square(Path(text))) if self._sees else text
-        prompt = self._policy.codec.prompt(filled(self._prompt, content))
-        check_fits("The text", prompt, self._reply_tokens, self._policy.context, "a reply of")
-        return prompt
+    def _guess_readable(self, prompt_by_text: Mapping[str, Tokens]) -> dict[str, Guess]:
+        texts = list(prompt_by_text)
+        prompts = list(prompt_by_text.values())
+        probabilities = self._labeller.probabilities(prompts)
 
+        in_scope = np.ones(len(texts))
+        if self._scope:
+            likeness = self._labeller.likeness(prompts, probabilities, self._scope)
+            words = None if self._labeller.takes_photos else texts
+            in_scope = self._scope.in_scope(likeness, words)
 
-def _scope_test(stored: Mapping[str, Any]) -> Scope | None:
-    if "scope" in stored:
-        return Scope(**stored["scope"])
-    return None
+        guesses = {}
+        for text, row, belonging in zip(texts, probabilities, in_scope.tolist(), strict=True):
+            confidence = float(self._platt.scaled(row.max()) * belonging) if self._platt else None
+            guesses[text] = Guess(self.labels[row.argmax()], confidence, row, in_scope=belonging)
+        return guesses
 
 
 def labelled_card(name: str) -> Card:
-    if not (card := Card.of(name)):
+    """Return the card of a run or an export, and refuse one that is no classifier."""
+    card = Card.of(name)
+    if card is None:
         if Path(name, "config.json").exists():
             raise InputError(
                 f"{name} holds a model, but not its labels and prompt, as exports made by "
@@ -165,3 +194,12 @@ def labelled_card(name: str) -> Card:
             "wrapper rewrote the text. Use `guessgym eval` or `guessgym demo`."
         )
     return card
+
+
+def _as_text(cell: object) -> str:
+    """Return the text of one cell of a list, or of a column of Arrow, NumPy or pandas."""
+    if isinstance(cell, str):
+        return cell_text(cell)
+    if isinstance(cell, Sized):
+        raise TypeError(_NOT_A_COLUMN.format(f"a {type(cell).__name__} in place of a text"))
+    return "" if str(cell) in _EMPTY_CELLS else cell_text(cell)
