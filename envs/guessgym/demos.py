@@ -231,7 +231,10 @@ class _Prompts:
 
     def __init__(self, game: Game) -> None:
         self._game = game
-        self.tools = {tool["function"]["name"]: tool for tool in game.tools}
+        usual_tools = game.tools
+        if isinstance(game, JobGame) and not usual_tools:  # Some rows have tools of their own.
+            usual_tools = game.toolbox.schemas
+        self.tools = {tool["function"]["name"]: tool for tool in usual_tools}
         self._cases: dict[str, dict[str, Case]] = {split: {} for split in SPLITS}
         for split in SPLITS:
             if game.has_examples:
