@@ -11,13 +11,14 @@ import torch
 import trl
 from datasets import Dataset
 from peft import PeftModel
-from transformers import AutoProcessor
+from transformers import AutoProcessor, PreTrainedTokenizerBase
 
+from benchmark_step import PROMPTS, RANK
 from guessgym.data.images import image_of, image_urls
-from guessgym.episode import openings, play
+from guessgym.episode import Episode, openings, play
 from guessgym.game import Game
 from guessgym.loader import game_of, open_game
-from guessgym.task import text_of
+from guessgym.task import Example, Messages, Task, text_of
 from guessgym.terminal import note
 from guessgym_train import GRPOTrainer, TrainConfig, train
 from guessgym_train.models import hardware, loading
@@ -29,11 +30,11 @@ from guessgym_train.recipe.preparation import prepare
 from guessgym_train.runs.folder import RunFolder
 from guessgym_train.settings.request import Request
 
-PROMPTS, RANK = 4, 16
-
 
 @dataclass(frozen=True)
 class Workload:
+    """One trainer on one task, with the settings that a case may vary."""
+
     model: str
     steps: int
     micro_batch: int
@@ -49,12 +50,15 @@ class Workload:
     tuned: bool = True  # the allocator, as `guessgym train` does
 
     def game(self) -> Game:
+        """Open the task."""
         return open_game(self.env_id, json.loads(self.env_args))
 
     def schedule(self, game: Game) -> Schedule:
+        """Return the order of prompts, which is the same for both trainers."""
         return Schedule(game, range(game.size("train")), seed=0, balanced=True)
 
     def settings(self, folder: str) -> dict[str, Any]:
+        """Return the arguments that `GRPOConfig` and our recipe share."""
         return {
             "output_dir": folder,
             "max_steps": self.steps,
@@ -71,7 +75,7 @@ class Workload:
         }
 
     def recipe(self, folder: str) -> TrainConfig:
-        """Our recipe set to TRL's algorithm: all layers, free sampling, AdamW, its advantages."""
+        """Set our recipe to TRL's algorithm: all layers, free sampling, AdamW, its advantages."""
         return TrainConfig(
             **self.settings(folder),
             env_id=self.env_id,
@@ -91,13 +95,14 @@ class Workload:
 
 
 class _Dice(gymnasium.Env[str, str]):
-    """It never ends, and no two of its histories are alike."""
+    """A game that never ends, and of which no two histories are alike."""
 
     metadata = {"history": "all"}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[str, dict[str, Any]]:
         super().reset(seed=seed)
-        return self.step("")[::4]
+        observation, _, _, _, info = self.step("")
+        return observation, info
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
         rolled = f"I rolled {self.np_random.integers(100, 1000)}."
@@ -105,82 +110,123 @@ class _Dice(gymnasium.Env[str, str]):
 
 
 def seconds_to_play(model: str, episodes: int, turns: int) -> float:
+    """Time episodes of so many turns, each of which sees its whole history."""
     game = game_of(_Dice()).with_turns(turns, None)
     player = load_policy(model, game).player(8)
-    play(game, game.held_out(1), player)  # this packs the weights
+    play(game, game.held_out(1), player)  # This packs the weights.
     started = time.perf_counter()
     play(game, game.held_out(episodes), player)
     return time.perf_counter() - started
 
 
-def save_adapter(work: Workload, folder: str, warmup_steps: int) -> str:
-    steps = {"format_warmup_steps": warmup_steps, "max_steps": 0, "max_eval_examples": 0}
-    train(work.recipe(folder).changed(**steps, learning_rate=1e-3, word_dropout=0))
-    return folder
+def save_adapter(work: Workload, folder: str, warmup_steps: int) -> None:
+    """Save an adapter that has had the format warm-up and nothing else."""
+    config = work.recipe(folder).changed(
+        format_warmup_steps=warmup_steps,
+        max_steps=0,
+        max_eval_examples=0,
+        learning_rate=1e-3,
+        word_dropout=0,
+    )
+    train(config)
 
 
-def make_trainer(work: Workload, folder: str) -> Any:
+def make_trainer(work: Workload, folder: str) -> trl.GRPOTrainer:
+    """Return a workload's trainer, ready to train."""
     game = work.game()
-    task: Any = game.task
-    if task.shows_photos and not work.stock:  # only the recipe keeps photos encoded
-        plan = prepare(Request.of(work.recipe(folder).changed(shuffle_dataset=True)), game)
-        policy = make_policy(plan)
-        cases = Schedule(game, plan.train_rows.practice, plan.settings.seed, balanced=True).take(
-            PROMPTS * work.steps
-        )
-        started = time.perf_counter()
-        plan.codec.encode_all(game, cases, quiet=True)  # type: ignore[attr-defined]
-        note(f"Encoding a photo, once: {(time.perf_counter() - started) / len(cases):.2f} s")
-        return trainers.make_trainer("grpo", policy, plan, RunFolder(folder))
+    task = game.task
+    assert task is not None
+    if task.shows_photos and not work.stock:
+        return _recipe_trainer(work, game, folder)
 
-    def reward(completions: list[Any], position: list[int], **_: Any) -> list[float]:
-        examples = (game.example("train", place) for place in position)
-        replies = (text_of(chat[-1]["content"]) for chat in completions)
-        return [task.score(*pair).reward for pair in zip(examples, replies, strict=True)]
+    def reward(completions: list[Messages], position: list[int], **_: object) -> list[float]:
+        rewards = []
+        for chat, row in zip(completions, position, strict=True):
+            reply = text_of(chat[-1]["content"])
+            rewards.append(task.score(game.example("train", row), reply).reward)
+        return rewards
 
     model = loading.load_model(work.model, getattr(torch, work.dtype))
-    fastest = {"activation_checkpointing": False, "bf16": model.dtype == torch.bfloat16}
-    config = trl.GRPOConfig(**work.settings(folder), **({} if work.trl_defaults else fastest))
-    begun = openings(game, work.schedule(game).take(PROMPTS * work.steps))
-    rows = [{"prompt": e.messages, "position": e.case.position} for e in begun]
-    processor = loading.load_tokenizer(work.model)
+    settings = work.settings(folder)
+    if not work.trl_defaults:
+        settings |= {"activation_checkpointing": False, "bf16": model.dtype == torch.bfloat16}
+    episodes = openings(game, work.schedule(game).take(PROMPTS * work.steps))
     if task.shows_photos:
         processor = AutoProcessor.from_pretrained(work.model, do_image_splitting=False)
-        asked = [{"role": "user", "content": task.instructions}]
-        for row, episode in zip(rows, begun, strict=True):
-            row |= {"image": image_of(image_urls(episode.messages)[0]), "prompt": asked}
-    examples = {episode.messages[-1]["content"]: episode.example for episode in begun if task.moves}
-    trainer = (trl.GRPOTrainer if work.stock else GRPOTrainer)(
+    else:
+        processor = loading.load_tokenizer(work.model)
+    rollout = None
+    if task.moves:
+        examples = {text_of(each.messages[-1]["content"]): each.example for each in episodes}
+        rollout = partial(_play_every_turn, task, examples)
+    trainer_class = trl.GRPOTrainer if work.stock else GRPOTrainer
+    trainer = trainer_class(
         PeftModel.from_pretrained(model, work.adapter, is_trainable=True),
         reward,
-        config,
-        Dataset.from_list(rows),
+        trl.GRPOConfig(**settings),
+        Dataset.from_list([_dataset_row(task, episode) for episode in episodes]),
         processing_class=processor,
-        rollout_func=partial(_every_turn, task, examples) if task.moves else None,
+        rollout_func=rollout,
     )
-    if work.never_stops:
+    if work.never_stops:  # The only stop token becomes one that is never sampled.
         trainer.eos_token_ids[:] = [processor.convert_tokens_to_ids("<reponame>") or 0]
     return trainer
 
 
-def _every_turn(task: Any, examples: dict[str, Any], prompts: list[Any], trainer: Any) -> Any:
-    """A plain `rollout_func`. Each hint is given whatever the reply, so all episodes are long."""
+def _recipe_trainer(work: Workload, game: Game, folder: str) -> trl.GRPOTrainer:
+    """Return the recipe's trainer, which alone keeps photos encoded."""
+    plan = prepare(Request.of(work.recipe(folder).changed(shuffle_dataset=True)), game)
+    policy = make_policy(plan)
+    schedule = Schedule(game, plan.train_rows.practice, plan.settings.seed, balanced=True)
+    cases = schedule.take(PROMPTS * work.steps)
+    started = time.perf_counter()
+    plan.codec.encode_all(game, cases, quiet=True)  # type: ignore[attr-defined]
+    note(f"Encoding a photo, once: {(time.perf_counter() - started) / len(cases):.2f} s")
+    return trainers.make_trainer("grpo", policy, plan, RunFolder(folder))
+
+
+def _dataset_row(task: Task, episode: Episode) -> dict[str, object]:
+    row: dict[str, object] = {"prompt": episode.messages, "position": episode.case.position}
+    if task.shows_photos:  # TRL takes a photo in a column of its own.
+        row["prompt"] = [{"role": "user", "content": task.instructions}]
+        row["image"] = image_of(image_urls(episode.messages)[0])
+    return row
+
+
+def _play_every_turn(
+    task: Task, examples: dict[str, Example], prompts: list[Messages], trainer: trl.GRPOTrainer
+) -> dict[str, object]:
+    """Play as a plain `rollout_func` would. Each hint is given whatever the reply was."""
     tokenizer = trainer.processing_class
-    render = partial(tokenizer.apply_chat_template, add_generation_prompt=True, return_dict=False)
-    first, states = render(prompts), [examples[chat[-1]["content"]] for chat in prompts]
+    prompt_ids = tokenizer.apply_chat_template(
+        prompts, add_generation_prompt=True, return_dict=False
+    )
+    states = [examples[text_of(chat[-1]["content"])] for chat in prompts]
     completions: list[list[int]] = [[] for _ in prompts]
     masks: list[list[int]] = [[] for _ in prompts]
-    blank = [{"role": "system", "content": ""}]
-    skipped = len(tokenizer.apply_chat_template(blank, return_dict=False))
     for _ in task.config.part_rewards:
-        so_far = [
-            prompt + completion for prompt, completion in zip(first, completions, strict=True)
-        ]
-        for row, reply in enumerate(trainer._generate_single_turn(so_far, None, {}, 1)[0]):
-            told = []
-            if going_on := task.follow_up(states[row], task.moves[0]):
-                states[row], hint = going_on
-                told = render([*blank, {"role": "user", "content": hint}])[skipped - 1 :]
-            completions[row] += reply + told
-            masks[row] += [1] * len(reply) + [0] * len(told)
-    return {"prompt_ids": first, "completion_ids": completions, "logprobs": None, "env_mask": masks}
+        histories = [start + rest for start, rest in zip(prompt_ids, completions, strict=True)]
+        replies = trainer._generate_single_turn(histories, None, {}, 1)[0]
+        for row, reply in enumerate(replies):
+            hint_ids = []
+            follow_up = task.follow_up(states[row], task.moves[0])
+            if follow_up:
+                states[row], hint = follow_up
+                hint_ids = _user_turn(tokenizer, hint)
+            completions[row] += reply + hint_ids
+            masks[row] += [1] * len(reply) + [0] * len(hint_ids)
+    return {
+        "prompt_ids": prompt_ids,
+        "completion_ids": completions,
+        "logprobs": None,
+        "env_mask": masks,
+    }
+
+
+def _user_turn(tokenizer: PreTrainedTokenizerBase, text: str) -> list[int]:
+    """Return the tokens from the end of one reply, through a user's message, to the next reply."""
+    blank = [{"role": "system", "content": ""}]
+    skipped = len(tokenizer.apply_chat_template(blank, return_dict=False)) - 1
+    chat = [*blank, {"role": "user", "content": text}]
+    tokens = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
+    return list(tokens[skipped:])

@@ -42,7 +42,7 @@ class StepProfile(TrainerCallback):
             self._pairs += pairs
             return pairs
 
-        vars(trainer)["_pairs"] = note_pairs
+        trainer._pairs = note_pairs  # type: ignore[method-assign]
 
     def shares(self) -> dict[str, float]:
         """Return each part's share of the time of all steps."""
