@@ -58,6 +58,8 @@ def read_written_chat(
     for message, source in zip(chat, translated, strict=True):
         if message["role"] == "assistant":
             message.update({name: source[name] for name in _TEACHING_FIELDS if name in source})
+        if is_taught and message["role"] == "user" and not message["content"].strip():
+            raise InputError(f"{where}: a message of the user has no text.")
     _check_unicode(chat, where)
     return chat
 
