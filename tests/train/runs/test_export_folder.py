@@ -1,16 +1,19 @@
 """A run as a transformers folder: what it holds, and what is refused."""
 
+import copy
 import json
 import shutil
+from importlib.resources import files
 
 import pytest
 from safetensors.torch import load_file, save_file
-from transformers import AutoTokenizer
 
 from guessgym_train import train
+from guessgym_train.models.codec import ChatCodec
+from guessgym_train.runs.export.built_in import BuiltIn
 from guessgym_train.runs.folder import RunFolder
 from guessgym_train.runs.rows import trained_on
-from tiny import make_tiny_model, save_tiny_model
+from tiny import make_tiny_model, save_tiny_model, tiny_tokenizer
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::guessgym.DataWarning")]
 
@@ -38,6 +41,7 @@ def test_an_adapter_that_does_not_fit_its_base_is_refused(damage, cause, quick, 
     damage(run, base)
     for command in (
         ["export", run, tmp_path / "out"],
+        ["export", run, tmp_path / "out.gguf"],
         ["eval", "-m", run],
     ):
         status, _, errors = cli(*command)
@@ -66,10 +70,14 @@ def test_an_export_has_its_rows_and_its_kept_stage_and_nothing_private(trained_r
         for private in (secret, str(tmp_path.parent), *held_out):
             assert private.encode() not in file.read_bytes(), file.name
 
-    system, question = record["prompt"]
-    tokenizer = AutoTokenizer.from_pretrained(out)
-    for chat in ([question], [system, question]):
-        prompt = tokenizer.apply_chat_template(chat, tokenize=False)
-        assert prompt.startswith(system["content"] + question["content"])
+
+@pytest.mark.parametrize("template", ["smollm2", "gemma3"])
+def test_a_chat_without_a_system_message_gets_the_runs(template):
+    codec = ChatCodec(copy.deepcopy(tiny_tokenizer()))
+    codec.use_template((files("trl") / f"chat_templates/{template}.jinja").read_text("utf-8"))
+    system = {"role": "system", "content": 'Say "null".'}
+    question = {"role": "user", "content": "Why?"}
     own = [{"role": "system", "content": "Be brief."}, question]
-    assert system["content"] not in tokenizer.apply_chat_template(own, tokenize=False)
+    expected = [codec.prompt([system, question]), codec.prompt(own)]
+    codec.use_template(BuiltIn({}, [], system["content"], None).chat_template(codec))
+    assert [codec.prompt([question]), codec.prompt(own)] == expected
