@@ -1,4 +1,5 @@
 # Needs --dataset with the columns question and answer, and --demos with calls of calc.
+model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct  # these settings were tuned on it
 reward: guessgym_examples.calculator:correct
 tools: guessgym_examples.calculator:calc
 max_turns: 2

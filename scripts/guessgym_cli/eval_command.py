@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from guessgym.clients.api import openai_url
 from guessgym.clients.player import ApiPlayer
@@ -24,6 +24,9 @@ from guessgym_cli import options
 from guessgym_cli.eval_cases import Subject, choose_cases, open_subject, reply_limit
 from guessgym_cli.eval_output import print_report, warn_of_shortfalls
 from guessgym_train.runs import migrations
+
+if TYPE_CHECKING:  # An API's model is evaluated without torch.
+    from guessgym_train.models.policy import Policy
 
 _OPENAI_MODEL = re.compile(r"(?:openai/)?((?:gpt-(?!oss)|chatgpt-|o\d(?:-|$)|ft:).*)")
 _EPISODES_AT_ONCE_BY_API = 512
@@ -70,11 +73,19 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add("--report_to", "--report-to", choices=["wandb", "none"], help="log it as a W&B run")
     add("--log_rows", "--log-rows", action="store_true", help="let W&B have texts and replies")
     add("--project", default="guessgym", help="of W&B, unless WANDB_PROJECT is set")
+    add("--constrain", type=_truth, metavar="BOOL", help="false lets a local model decode freely")
+    add("--tool_prompt", "--tool-prompt", choices=["short", "full"], help="of a local model")
     options.add_trust(parser)
     options.add_device(parser)
     options.add_api(parser, concurrency=16)
     options.add_json(parser)
     return parser.parse_args(argv)
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise argparse.ArgumentTypeError("must be true or false")
+    return text.lower() == "true"
 
 
 def _evaluate(args: argparse.Namespace, subject: Subject, cases: list[Case]) -> dict[str, Any]:
@@ -157,7 +168,7 @@ def _api_player(
 
 def _local_player(args: argparse.Namespace, subject: Subject) -> tuple[Player, dict[str, Any]]:
     """Return the player, and what a saved evaluation stores of it."""
-    from guessgym_train.predict.local import local_player
+    from guessgym_train.predict import local
 
     max_tokens = args.max_tokens or reply_limit(args.model, subject)
     temperature = args.temperature
@@ -165,12 +176,21 @@ def _local_player(args: argparse.Namespace, subject: Subject) -> tuple[Player, d
         temperature = 1.0 if args.rollouts_per_example > 1 else 0.0
 
     weights = sorted(Path(args.model).glob("*.safetensors"))
-    stored = {
+    stored: dict[str, Any] = {
         "weights_changed": [file.stat().st_mtime_ns for file in weights],
         "max_tokens": max_tokens,
         "temperature": temperature,
     }
-    return local_player(args.model, subject.game, max_tokens, temperature, args.device), stored
+    if args.constrain is not None:
+        stored["constrain"] = args.constrain
+    if args.tool_prompt:
+        stored["tool_prompt"] = args.tool_prompt
+
+    def load() -> "Policy":
+        game = subject.game
+        return local.load_policy(args.model, game, args.device, args.constrain, args.tool_prompt)
+
+    return local.local_player(load, max_tokens, temperature), stored
 
 
 def _describe(game: Game) -> dict[str, Any]:

@@ -18,9 +18,10 @@ REWARDS = """
 def correct(completions, answer, **_):
     return [float(reply == right) for reply, right in zip(completions, answer)]
 
-def backwards(completions, answer, trainer_state, **_):
+def backwards(prompts, completions, answer, trainer_state, **_):
     has_begun = bool(trainer_state and trainer_state.global_step)
-    return [-5.0 * each * has_begun for each in correct(completions, answer)]
+    rights = correct(completions, answer)
+    return [len(prompt) / 100 - 5 * right * has_begun for prompt, right in zip(prompts, rights)]
 
 def steady(completions, **_):
     return [0.9] * len(completions)
@@ -65,7 +66,7 @@ def test_grpo_stops_once_demos_have_solved_the_job(job, tmp_path, cli, capsys):
 
 @pytest.mark.usefixtures("float32")
 def test_the_adapter_from_before_a_fall_is_kept(job, tmp_path, cli, capsys):
-    settings = {"max_steps": 25, "warmup_steps": 0, "negative_advantages": True, "temperature": 2}
+    settings = {"max_steps": 25, "warmup_steps": 0, "negative_advantages": True}
     summary = train(job("correct", "backwards", **settings))
     assert summary["kept"] == "demos" and summary["stages"]["grpo"]["success"] < 0.5
     assert "GRPO lowered success" in capsys.readouterr().out

@@ -375,3 +375,16 @@ def test_bfloat16_weights_train_and_their_adapter_counts(quick, trained_run, tmp
 )
 def test_room_for_reasoning_names_sample_candidates(given, noted, quick):
     assert ("--sample_candidates false" in " ".join(plan_of(quick(**given)).remarks)) == noted
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("float32")
+def test_int8_trains_and_its_scores_are_the_exact_models(quick, trained_run, tmp_path, cli):
+    settings = {"init_adapter": str(trained_run), "format_warmup_steps": 0, "max_eval_examples": -1}
+    exact = train(quick("exact", quantize="none", **settings))
+    quantized = train(quick(quantize="int8", **settings))
+    assert quantized["stages"]["base"] == exact["stages"]["base"]
+    first, second = adapter_weights(tmp_path / "exact"), adapter_weights(tmp_path / "run")
+    assert not all(first[name].equal(second[name]) for name in first)
+    report = json.loads(cli("eval", "-m", tmp_path / "run", "--json")[1])
+    assert report["metrics"]["reward"]["mean"] == quantized["stages"][quantized["kept"]]["reward"]

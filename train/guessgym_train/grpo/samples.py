@@ -19,7 +19,9 @@ from transformers import PreTrainedTokenizerBase
 from trl import GRPOConfig
 from trl.models import unwrap_model_for_generation
 
-from guessgym_train.engine.base import Engine, Pair, ReplySet, Sample, Sampling, Tokens
+from guessgym_train.engine.base import Engine, Pair, Sample, Sampling, Tokens
+from guessgym_train.engine.constraints import Constraint
+from guessgym_train.engine.constraints.grammar import Grammar
 from guessgym_train.grpo.base import Batch, EngineTrainer, update_budget
 from guessgym_train.grpo.obstacles import is_sharded, sampling_of
 
@@ -50,6 +52,8 @@ class SampleTrainer(EngineTrainer):
         self._batch = WeightedBatch([], [], [])  # This process's rows.
         self._vllm_logprobs: dict[Pair, list[float]] = {}
         self._vllm_supports: dict[Pair, list[list[int]]] = {}
+        # The update scores each reply by the distribution that it was sampled from.
+        self._grammars: dict[Tokens, Constraint] = {}
         self.around_saving: Callable[[], AbstractContextManager[None]] = nullcontext
 
         self._micro_steps_per_batch = args.steps_per_generation * args.num_iterations
@@ -87,6 +91,7 @@ class SampleTrainer(EngineTrainer):
         """Prepare the engine to sample a batch, and to keep what the update can use again."""
         self._vllm_logprobs = {}
         self._vllm_supports = {}
+        self._grammars = {}
         self.model.train()
         self._engine.reset(update_budget(self.model, self._engine.token_budget))
         with self.accelerator.autocast():
@@ -99,9 +104,18 @@ class SampleTrainer(EngineTrainer):
         return range(first, first + share)
 
     def sample(
-        self, prompts: list[Tokens], sampling: Sampling, allowed: Sequence[ReplySet]
+        self, prompts: list[Tokens], sampling: Sampling, allowed: Sequence[Constraint | None]
     ) -> list[Tokens]:
         """Return a reply to each prompt. Free ones follow TRL's settings, and may be vLLM's."""
+        grammars = {
+            prompt: constraint
+            for prompt, constraint in zip(prompts, allowed, strict=False)
+            if isinstance(constraint, Grammar)
+        }
+        if grammars and sampling.temperature:
+            # A closed set of replies is different: the rules want its replies scored freely.
+            self._grammars |= grammars
+            sampling = self._sampling([], None) or sampling
         if allowed or not sampling.temperature:
             with self.gathered_weights():
                 return self._engine.sample(prompts, sampling, allowed)
@@ -253,7 +267,11 @@ class SampleTrainer(EngineTrainer):
         **options: object,
     ) -> Any:
         """Score the replies with the engine, in place of TRL's forward pass."""
-        how = {"temperature": self.temperature, "entropy_gradient": self._entropy_bonus_enabled}
+        how = {
+            "temperature": self.temperature,
+            "entropy_gradient": self._entropy_bonus_enabled,
+            "constraints": self._grammars,
+        }
         if not self._loss_batch:  # TRL asks about the old or the reference policy, unshuffled.
             turns = self._turns()
             has_turns = attention_mask.new_tensor([[bool(row)] for row in turns])
@@ -280,7 +298,8 @@ class SampleTrainer(EngineTrainer):
 
     def _save_checkpoint(self, model: nn.Module, trial: object) -> None:
         """Add the subclass's state, and the batch if it has not been used up."""
-        unused_batch = None if self.needs_new_batch() else self._buffered_inputs
+        # Grammars cannot be saved, so a batch that needs them is sampled anew after resuming.
+        unused_batch = None if self.needs_new_batch() or self._grammars else self._buffered_inputs
         state = {**self.step_state(), "batches": unused_batch}
         folder = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
         with self.around_saving():

@@ -56,8 +56,8 @@ class ChatCodec:
     ) -> None:
         self.tokenizer = tokenizer
         self._template = ChatTemplate(tokenizer, template_options or {}, self.sees)
-        self._reasoning = learn_reasoning_format(self._template)
-        self._endings = learn_endings(self._template, self._reasoning)
+        self.reasoning_format = learn_reasoning_format(self._template)
+        self._endings = learn_endings(self._template, self.reasoning_format)
         self._cached_prompt = lru_cache(_CACHED_PROMPTS)(self._encode_chat)
 
         controls = control_tokens(tokenizer)
@@ -65,7 +65,7 @@ class ChatCodec:
         # What a tool is given or returns is data, in which even a tag of reasoning is plain text.
         self._marks_in_data = Marks([*controls.values(), THINK, END_THINK])
         # Control tokens are no part of a reply's text, but some are needed to find its answer.
-        frame = self._reasoning.start + self._reasoning.end + self._reasoning.lead
+        frame = self.reasoning_format.start + self.reasoning_format.end + self.reasoning_format.lead
         self._frame_controls = Marks(text for text in controls.values() if text in frame)
         self._unread_tokens = {token for token, text in controls.items() if text not in frame}
 
@@ -83,7 +83,9 @@ class ChatCodec:
     def opening(self, text: str) -> Tokens:
         """Return the tokens of a reply to a user that begins with `text`."""
         reply = USUAL_FORMAT.split(self._controls.escaped(text), opened=False)
-        return self._encode_reply(reply, self._reasoning.lead, self._reasoning.opened_after_user)
+        return self._encode_reply(
+            reply, self.reasoning_format.lead, self.reasoning_format.opened_after_user
+        )
 
     def turn(self, messages: Messages, tools: Tools = ()) -> Pair:
         """Return the prompt and the reply that teach a chat's last message.
@@ -95,14 +97,14 @@ class ChatCodec:
         reply = USUAL_FORMAT.split(text_of(message["content"]), opened=False)
         if self.reasons and last.get("reasoning_content"):
             reply = reply._replace(reasoning=self._controls.escaped(last["reasoning_content"]))
-        opened = self._opens_reasoning(before)
+        opened = self.opens_reasoning(before)
         if calls_of(message):
             written = self.tool_format.write(message | {"content": reply.answer or ""})
             reply = Reasoned(reply.reasoning or written.reasoning, written.answer)
             tokens = (*self._encode_reply(reply, "", opened), self._endings.calls)
         else:
             tokens = (
-                *self._encode_reply(reply, self._reasoning.lead, opened),
+                *self._encode_reply(reply, self.reasoning_format.lead, opened),
                 self._endings.answer,
             )
         return self.prompt(before, tools), tokens
@@ -118,7 +120,7 @@ class ChatCodec:
     def text(self, reply: Sequence[int], messages: Messages | None = None) -> str:
         """Return the text of a reply to `messages`, with any reasoning in <think> tags."""
         decoded = self.tokenizer.decode([t for t in reply if t not in self._unread_tokens])
-        parts = self._reasoning.split(decoded, self._opens_reasoning(messages or []))
+        parts = self.reasoning_format.split(decoded, self.opens_reasoning(messages or []))
         return self._frame_controls.removed_from(in_usual_tags(parts))
 
     def message(self, reply: Sequence[int], messages: Messages, tools: Tools = ()) -> Message:
@@ -131,7 +133,7 @@ class ChatCodec:
         if tools:
             # Control tokens may mark calls, so they are decoded too.
             decoded = self.tokenizer.decode(list(reply))
-            reasoning, answer = self._reasoning.split(decoded, self._opens_reasoning(messages))
+            reasoning, answer = self.reasoning_format.split(decoded, self.opens_reasoning(messages))
             beside, calls = self.tool_format.read(answer or "", tools, len(messages))
             if calls:
                 text = self._controls.removed_from(in_usual_tags(Reasoned(reasoning, beside)))
@@ -148,7 +150,7 @@ class ChatCodec:
     @property
     def reasons(self) -> bool:
         """Whether the model's template has a place for reasoning."""
-        return self._reasoning.is_native
+        return self.reasoning_format.is_native
 
     @cached_property
     def tool_format(self) -> ToolFormat:
@@ -156,7 +158,7 @@ class ChatCodec:
         if self.sees:
             raise InputError("A model that sees cannot call tools here. Use a text model.")
         stops = [self.tokenizer.decode([token]) for token in sorted(self.stop_tokens(None))]
-        return ToolFormat(self._template, self._reasoning, stops)
+        return ToolFormat(self._template, self.reasoning_format, stops)
 
     def list_tools_briefly(self) -> None:
         """From now on, and in the saved template, show each tool as one line and not its schema."""
@@ -190,16 +192,16 @@ class ChatCodec:
         """Save the tokenizer, whose template has all that was added for tools."""
         self.tokenizer.save_pretrained(folder)
 
-    def _opens_reasoning(self, messages: Messages) -> bool:
+    def opens_reasoning(self, messages: Messages) -> bool:
         """Tell whether the prompt for this chat ends inside the model's reasoning."""
         if messages and messages[-1]["role"] == "tool":
-            return self._reasoning.opened_after_tool
-        return self._reasoning.opened_after_user
+            return self.reasoning_format.opened_after_tool
+        return self.reasoning_format.opened_after_user
 
     def _encode_reply(self, reply: Reasoned, lead: str, opened: bool) -> Tokens:
-        text = self._reasoning.written(reply.reasoning, opened)
+        text = self.reasoning_format.written(reply.reasoning, opened)
         if reply.answer is None:
-            return encode(self.tokenizer, text.removesuffix(self._reasoning.end))
+            return encode(self.tokenizer, text.removesuffix(self.reasoning_format.end))
         return encode(self.tokenizer, text + lead + reply.answer)
 
     def _encode_chat(self, chat: tuple[_FrozenMessage, ...], frozen_tools: str) -> Tokens:

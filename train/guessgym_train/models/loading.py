@@ -90,7 +90,7 @@ def sees(config: PretrainedConfig) -> bool:
     return config.model_type in ("idefics3", "smolvlm")
 
 
-def load_model(name: str, dtype: torch.dtype, **options: Any) -> PreTrainedModel:
+def load_model(name: str, dtype: torch.dtype | str, **options: Any) -> PreTrainedModel:
     """Load a model from the Hub or a folder. `options` go to `from_pretrained`."""
     hub_options = {key: options[key] for key in ("revision", "trust_remote_code") if key in options}
     config = load_config(name, **hub_options)

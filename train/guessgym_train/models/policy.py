@@ -1,27 +1,30 @@
 """A local language model as a player: chats in, replies out."""
 
+import copy
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from transformers import PretrainedConfig, PreTrainedModel
 
 from guessgym.episode import openings, random_replies
 from guessgym.errors import InputError, warn
-from guessgym.game import Game
+from guessgym.game import Game, ReplyForm
 from guessgym.types import LATER, Answer, Case, Episode, Player, Reply
 from guessgym_train.engine.base import Engine, ReplySet, Sampling, Tokens
+from guessgym_train.engine.constraints import Constraint
 from guessgym_train.engine.plain import PlainEngine
 from guessgym_train.engine.safety import tree_obstacle
 from guessgym_train.engine.tree.engine import TreeEngine
 from guessgym_train.engine.tree.speculation import RecentReplies
 from guessgym_train.models.codec import ChatCodec
+from guessgym_train.models.constraints import ReplyConstraints
 
 # It samples as `Engine.sample` does.
-Sampler = Callable[[list[Tokens], Sampling, Sequence[ReplySet]], list[Tokens]]
+Sampler = Callable[[list[Tokens], Sampling, Sequence[Constraint | None]], list[Tokens]]
 
 _SAMPLED_PROMPTS = 20
 _CACHED_LISTS_OF_MOVES = 1024
@@ -94,7 +97,15 @@ class LegalMoves(NamedTuple):
 class Policy:
     """A model, with the engine that runs it and the codec that speaks for it."""
 
-    def __init__(self, engine: Engine, codec: ChatCodec, skips_long_prompts: bool = False) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        codec: ChatCodec,
+        skips_long_prompts: bool = False,
+        constrain: bool = False,
+        reply_form: ReplyForm | None = None,
+    ) -> None:
+        """With `constrain`, its tool calls fit their schemas, and its answers `reply_form`."""
         self.engine = engine
         self.model = engine.model
         self.codec = codec
@@ -102,6 +113,21 @@ class Policy:
         self.stop_tokens = sorted(codec.stop_tokens(self.model.generation_config.eos_token_id))
         self.context = context_of(self.model.config)
         self.legal_moves = lru_cache(_CACHED_LISTS_OF_MOVES)(self._encode_moves)
+        self.constraints: ReplyConstraints | None = None
+        if constrain:
+            self.constraints = ReplyConstraints(codec, self.stop_tokens, reply_form)
+
+    def with_engine(self, engine: Engine) -> Self:
+        """Return the same policy on another engine."""
+        policy = copy.copy(self)
+        policy.engine = engine
+        return policy
+
+    def unconstrained(self) -> Self:
+        """Return the same policy, decoding freely as a server may."""
+        policy = copy.copy(self)
+        policy.constraints = None
+        return policy
 
     def player(
         self,
@@ -193,7 +219,13 @@ class _LocalPlayer:
         return prompts
 
     def _reply_freely(self, prompts: dict[Episode, Tokens], answer: Answer) -> None:
-        allowed = [self.allowed] * len(prompts) if self.allowed else []
+        allowed: list[Constraint | None] = []
+        if self.allowed:
+            allowed = [self.allowed] * len(prompts)
+        elif self.policy.constraints and not self.opening:
+            grammars = [self.policy.constraints.of(episode) for episode in prompts]
+            if any(grammars):
+                allowed = list(grammars)
         replies = self._sample(list(prompts.values()), self.sampling, allowed)
         for (episode, prompt), reply in zip(prompts.items(), replies, strict=True):
             answer(episode, self._read(episode, prompt, reply))
@@ -209,7 +241,7 @@ class _LocalPlayer:
             answer(episode, Reply(moves.texts[reply], sampled=(prompt, reply)))
 
     def _sample(
-        self, prompts: list[Tokens], sampling: Sampling, allowed: Sequence[ReplySet]
+        self, prompts: list[Tokens], sampling: Sampling, allowed: Sequence[Constraint | None]
     ) -> list[Tokens]:
         sample = self.sampler or self.policy.engine.sample
         return sample(prompts, sampling, allowed)

@@ -16,7 +16,7 @@ from typing import Any
 from guessgym.errors import DataWarning, warn
 from guessgym.evaluation.audit import data_findings
 from guessgym.evaluation.baselines import baseline_rollouts
-from guessgym.evaluation.statistics import estimates
+from guessgym.evaluation.statistics import estimates, means
 from guessgym.evaluation.trial import on_threads_if_it_waits, try_out
 from guessgym.rollouts import Rollout
 from guessgym.terminal import note, say
@@ -32,7 +32,7 @@ from guessgym_train.recipe.launch.processes import (
     run_and_share_errors,
 )
 from guessgym_train.recipe.launch.seeds import train_each_seed
-from guessgym_train.recipe.policy import make_policy
+from guessgym_train.recipe.policy import exact_policy, make_policy
 from guessgym_train.recipe.preparation import Plan, open_requested_game, prepare
 from guessgym_train.recipe.stages import Stages
 from guessgym_train.recipe.watching.calibrating import calibrate
@@ -94,9 +94,12 @@ def _run(config: TrainConfig, env: object, interruptions: Interruptions) -> dict
         kept = stages.run(interruptions)
 
         baselines |= recorder.fixed_openings()
+        unconstrained = recorder.unconstrained()
         if not is_main_process():
             return {}
         summary = _summary(policy, plan, recorder, kept, baselines)
+        if unconstrained:
+            summary["unconstrained"] = means(unconstrained)
         _finish_records(plan, recorder, summary)
 
     _conclude(plan, folder, summary)
@@ -205,10 +208,11 @@ def _summary(
     """Calibrate the kept adapter, and return what `summary.json` holds."""
     folder = recorder.folder
     rows = plan.train_rows
-    policy.model.eval()
-    calibration = calibrate(
-        policy, plan.game, folder, rows.practice, rows.calibration, plan.held_out
-    )
+    with exact_policy(policy, plan) as exact:
+        exact.model.eval()
+        calibration = calibrate(
+            exact, plan.game, folder, rows.practice, rows.calibration, plan.held_out
+        )
 
     progress = recorder.progress().model_dump(mode="json")
     dtype = str(policy.model.dtype).removeprefix("torch.")

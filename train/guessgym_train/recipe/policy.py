@@ -1,5 +1,7 @@
 """Loading the model of a run, with its adapter and its engine."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -8,6 +10,8 @@ from transformers import PreTrainedModel
 from trl.trainer.utils import disable_dropout_in_model
 
 from guessgym.errors import InputError
+from guessgym_train.engine.base import Engine
+from guessgym_train.engine.tree.quantization import quantize, unquantized
 from guessgym_train.grpo.obstacles import settings_obstacle
 from guessgym_train.models import loading
 from guessgym_train.models.hardware import free_memory_mb
@@ -35,13 +39,37 @@ def make_policy(plan: Plan) -> Policy:
     if settings.use_muon and any(weight.ndim != 2 for weight in trained):
         raise InputError(NO_MUON)
 
+    if settings.quantize == "int8":
+        quantize(model, settings.weights_dtype)
+
+    cache_mb = min(settings.prefix_cache_mb, free_memory_mb(settings.device) / 2)
+    return Policy(
+        _engine(model, plan, cache_mb),
+        plan.codec,
+        skips_long_prompts=plan.game.origin.foreign,
+        constrain=settings.constrain,
+        reply_form=plan.game.reply_form,
+    )
+
+
+@contextmanager
+def exact_policy(policy: Policy, plan: Plan) -> Iterator[Policy]:
+    """Give the policy with its exact weights, on which every reported score is taken."""
+    if plan.settings.quantize != "int8":
+        yield policy
+        return
+    policy.engine.reset()
+    with unquantized(policy.model):
+        yield policy.with_engine(_engine(policy.model, plan, cache_mb=0))
+
+
+def _engine(model: PeftModel, plan: Plan, cache_mb: float) -> Engine:
+    settings = plan.settings
     obstacle = settings_obstacle(settings)
     if not settings.share_prefixes:
         obstacle = "--share_prefixes is false"
-    cache_mb = min(settings.prefix_cache_mb, free_memory_mb(settings.device) / 2)
     drafts = drafts_for(plan.game, plan.codec)
-    engine = choose_engine(model, drafts, settings.tree_token_budget, cache_mb, obstacle)
-    return Policy(engine, plan.codec, plan.game.origin.foreign)
+    return choose_engine(model, drafts, settings.tree_token_budget, cache_mb, obstacle)
 
 
 def _load_base(settings: Settings) -> PreTrainedModel:
@@ -52,7 +80,9 @@ def _load_base(settings: Settings) -> PreTrainedModel:
     options.pop("dtype", None)
     options["revision"] = settings.model_revision
     options["trust_remote_code"] = settings.trust_remote_code
-    return loading.load_model(settings.model_name_or_path, settings.weights_dtype, **options)
+    # In the type that they are stored in, weights stay on disk, and only their 8-bit copies load.
+    dtype = "auto" if settings.quantize == "int8" else settings.weights_dtype
+    return loading.load_model(settings.model_name_or_path, dtype, **options)
 
 
 def _with_adapter(base: PreTrainedModel, settings: Settings) -> PeftModel:

@@ -103,6 +103,8 @@ def prepare(request: Request, game: Game) -> Plan:
     find_rule(settings.objective)
     require_memory(settings, situation)
     game = game.with_turns(settings.max_turns, settings.history)
+    if settings.tool_prompt == "short":
+        codec.list_tools_briefly()
 
     seen_before = _seen_before(request, settings)
     skipped = too_long(game, codec, settings.max_completion_length, context_of(model_config))

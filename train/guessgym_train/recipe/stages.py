@@ -109,7 +109,6 @@ class Stages:
 
         with trainer.gathered_weights() if trainer else nullcontext():
             self._recorder.evaluate(step, stage)
-            self._recorder.score_on_train(stage)
 
     def _keep_best(self, last: str) -> str:
         """Make the best stage's adapter the run's own and the policy's, and return that stage."""

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from guessgym.data.images import image_urls
 from guessgym.errors import InputError
 from guessgym.files import read_versioned, write_json
-from guessgym.game import MAX_TURNS
+from guessgym.game import MAX_TURNS, ReplyForm
 from guessgym.task import Messages
 from guessgym.types import ToolSchema
 from guessgym_train.runs import migrations
@@ -38,6 +38,8 @@ class Card:
     max_turns: int = MAX_TURNS
     history: str | None = None
     system: str | None = None  # A game's episodes begin with this message.
+    constrain: bool = False
+    reply_form: ReplyForm | None = None
     base_fingerprint: str | None = None  # An adapter fits only the weights that have this hash.
 
     @classmethod
@@ -64,6 +66,8 @@ class Card:
             max_turns=record.settings.max_turns,
             history=record.settings.history,
             system=record.system,
+            constrain=record.settings.constrain,
+            reply_form=record.reply_form,
             base_fingerprint=record.base_fingerprint,
         )
 

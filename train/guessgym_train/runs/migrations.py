@@ -80,6 +80,7 @@ def _upgraded_run(run: Json) -> Json:
 
     run.pop("ignores_legal_replies", None)
     settings.pop("curriculum", None)
+    settings |= {"constrain": False, "quantize": "none", "tool_prompt": "full"}
     stable_split = bool(arguments.pop("stable_split", False))
     run["earlier_release"] = {"version": version, "stable_split": stable_split}
     return run | {"sources": {}, "base_fingerprint": None}

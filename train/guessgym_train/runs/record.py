@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from guessgym.game import MAX_TURNS
+from guessgym.game import MAX_TURNS, ReplyForm
 from guessgym.task import Messages
 from guessgym.types import ToolSchema
 
@@ -27,6 +27,7 @@ class RunSettings(Stored):
     history: str | None = None
     max_completion_length: int | None = None
     chat_template_kwargs: dict[str, Any] | None = None
+    constrain: bool
     demos: str | None = None
     encoding: str | None = None
     init_adapter: str | None = None
@@ -70,6 +71,7 @@ class RunRecord(Stored):
     system: str | None  # A game's episodes begin with this message.
     candidates: dict[str, str]  # Each label with its reply.
     tools: list[ToolSchema]
+    reply_form: ReplyForm | None = None
 
     @property
     def arguments(self) -> dict[str, Any]:

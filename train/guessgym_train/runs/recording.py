@@ -3,6 +3,7 @@
 import json
 import secrets
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,7 @@ def new_record(game: Game, settings: Mapping[str, Any], sources: Mapping[str, st
         "system": _system_message(game),
         "candidates": dict(zip(game.choices.candidates, game.choices.answers, strict=False)),
         "tools": list(game.tools),
+        "reply_form": asdict(game.reply_form) if game.reply_form else None,
     }
     # Arguments from Python may be any objects, and the record must equal what is read back.
     return RunRecord.model_validate(json.loads(json.dumps(record, default=str)))

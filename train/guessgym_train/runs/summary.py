@@ -83,6 +83,10 @@ def print_scores(summary: Summary, format_metric: str | None) -> None:
 
 def print_footnotes(summary: Summary) -> None:
     """Print the figures that have no place in the table."""
+    headline = summary["success_metric"]
+    if summary.get("unconstrained"):
+        score = summary["unconstrained"][headline]
+        say(f"Without constrained decoding, as a server may run it, {headline} is {score:.3f}.")
     if summary["macro_f1"] is not None:
         say(f"Macro F1: {summary['macro_f1']:.3f}")
     calibration = summary["calibration"]

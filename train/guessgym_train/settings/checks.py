@@ -47,6 +47,8 @@ def check_launch(settings: Settings, game: Game) -> None:
     generates_in_step = is_sharded(settings) or uses_vllm_server
     if generates_in_step and settings.world_size > 1 and not game.one_turn:
         raise InputError("Episodes of several turns cannot use sharded weights or a vLLM server.")
+    if settings.quantize == "int8" and (is_sharded(settings) or not settings.use_cpu):
+        raise InputError("--quantize int8 runs on a CPU, and with weights that are not sharded.")
     if settings.keep_best and is_sharded(settings):
         raise InputError("--keep_best cannot save sharded weights.")
     if settings.use_muon and is_sharded(settings):

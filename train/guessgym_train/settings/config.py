@@ -21,10 +21,15 @@ JOB_SETTINGS = (
     "judge_base_url",
     "tools",
     "tool_timeout",
+    "system_prompt",
+    "schema",
+    "grammar",
 )
 
 _ALLOWED_VALUES = {
     "scale_rewards": ("success", "none", "group", "batch"),
+    "tool_prompt": (None, "short", "full"),
+    "quantize": ("auto", "int8", "none"),
     "history": (None, *HISTORIES),
     "dtype": ("auto", "float32", "bfloat16", "float16"),
     "loss_type": ("grpo", "bnpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo"),
@@ -81,6 +86,11 @@ class TrainConfig(GRPOConfig):
     tools: str | None = _setting(None, "file.py:name,..., a class, tools.json or mcp:COMMAND.")
     encoding: str | None = _setting(None, "Of a job's text files and of demos, such as cp1250.")
     tool_timeout: float | None = _setting(None, "Seconds for one call; by default 60.", least=0)
+    tool_prompt: str | None = _setting(None, "short: a line for each tool; full: its schema.")
+    system_prompt: str | None = _setting(None, "A text or a file, for rows that have none.")
+    schema: str | None = _setting(None, "A JSON Schema, or file.py:PydanticModel, for replies.")
+    grammar: str | None = _setting(None, "A .lark file that replies follow.")
+    constrain: bool = _setting(True, "Hold calls and replies to their schemas while decoding.")
     demos: str | None = _setting(None, "Worked examples: chats, a table or a saved evaluation.")
     max_turns: int = _setting(MAX_TURNS, "Turns after which an episode is ended.", least=1)
     history: str | None = _setting(None, "all, or last: only the latest observation is shown.")
@@ -98,6 +108,7 @@ class TrainConfig(GRPOConfig):
     model_name_or_path: str = _setting("HuggingFaceTB/SmolLM2-135M-Instruct", "Hub id or folder.")
     model_revision: str | None = _setting(None, "Branch, tag or commit of the model.")
     dtype: str = _setting("auto", "Of the frozen weights; auto is bfloat16 where it is native.")
+    quantize: str = _setting("auto", "int8 computes with 8-bit frozen weights; none is exact.")
     attn_implementation: str | None = _setting(None, "For passes that are not on the tree.")
     init_adapter: str | None = _setting(None, "Start from an earlier run's adapter.")
     lora_r: int = _setting(32, "LoRA rank.", without_labels=16, least=1)

@@ -18,6 +18,9 @@ from guessgym_train.models.policy import likely_replies
 from guessgym_train.settings.config import DEFAULTS
 from guessgym_train.settings.request import Request
 
+# It has been trained to call tools, and a job is often about calls or JSON.
+MODEL_FOR_JOBS = "ibm-granite/granite-4.0-350m"
+
 
 @dataclass(frozen=True)
 class BaseModel:
@@ -32,7 +35,9 @@ class BaseModel:
         """Return the model that was asked for, or else the first adapter's or the game's."""
         name = request.for_game("model_name_or_path", game)
         revision = request["model_revision"]
-        is_named = "model_name_or_path" in request and name != DEFAULTS["model_name_or_path"]
+        if game.judge and "model_name_or_path" not in request:
+            name = MODEL_FOR_JOBS
+        is_named = "model_name_or_path" in request.chosen and name != DEFAULTS["model_name_or_path"]
         if request["init_adapter"] and not (is_named and request.earlier):
             base_of_adapter = loading.adapter_base(request["init_adapter"])
             if not is_named:

@@ -52,7 +52,7 @@ def require_memory(settings: Settings, situation: Situation) -> None:
     needed_mb = estimated_memory_mb(
         situation.model_config,
         settings.weights_dtype,
-        quantized=False,
+        quantized=settings.quantize == "int8",
         lora_layers=settings.lora_layers,
         lora_r=settings.lora_r,
         tree_token_budget=settings.tree_token_budget,
@@ -67,6 +67,8 @@ def require_memory(settings: Settings, situation: Situation) -> None:
     remedies = ["a lower --lora_layers or --tree_token_budget", "a smaller model"]
     if settings.weights_dtype.itemsize > 2:
         remedies.insert(0, "--dtype bfloat16")
+    if settings.quantize != "int8" and settings.use_cpu:
+        remedies.insert(0, "--quantize int8")
     raise InputError(
         f"Training {settings.model_name_or_path} needs about {needed_mb / 1024:.1f} GB, and "
         f"{free_mb / 1024:.1f} GB is free. Try {', '.join(remedies[:-1])}, or {remedies[-1]}."

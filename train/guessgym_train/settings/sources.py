@@ -13,7 +13,7 @@ from guessgym_train.settings.checks import check_against_game, check_launch
 from guessgym_train.settings.config import DEFAULTS_WITHOUT_LABELS, JOB_SETTINGS
 from guessgym_train.settings.draft import Draft
 from guessgym_train.settings.settings import USUAL_WITHOUT_LABELS, Settings
-from guessgym_train.settings.situation import Situation
+from guessgym_train.settings.situation import MODEL_FOR_JOBS, Situation
 
 Source = Callable[[Draft, Situation], None]
 
@@ -59,6 +59,8 @@ def starting_point(draft: Draft, situation: Situation) -> None:
     base = situation.base
     if draft["init_adapter"]:
         draft.choose({"model_name_or_path": base.name}, "--init_adapter was trained on it")
+    elif base.name == MODEL_FOR_JOBS:
+        draft.fill({"model_name_or_path": base.name}, "it is the default for jobs")
     draft.choose({"model_revision": base.revision}, "it is the model's commit today")
 
     if draft["init_adapter"] or draft["demos"]:
@@ -75,6 +77,8 @@ def demos(draft: Draft, situation: Situation) -> None:
         draft.choose({"demo_steps": 0}, "there are no demos")
         return
     draft.fill({"demo_steps": needs.steps}, "it follows from the demos")
+    if situation.game.tools and not draft["init_adapter"]:
+        draft.fill({"tool_prompt": "short"}, "the demos teach a fixed set of tools")
     if situation.game.tools:  # A model that errs tends to go on erring.
         draft.fill({"max_turns": needs.most_turns + 1}, "it follows from the demos")
 
@@ -89,6 +93,12 @@ def objective(draft: Draft, situation: Situation) -> None:
         draft.choose({"objective": "likelihood"}, "the policy samples among labels")
     else:
         draft.choose({"objective": "advantage"}, "it is plain GRPO")
+
+
+def constraints(draft: Draft, situation: Situation) -> None:
+    """vLLM samples by itself, and so without our grammars."""
+    if draft["use_vllm"]:
+        draft.overrule({"constrain": False}, "vLLM samples the replies")
 
 
 def evaluation(draft: Draft, situation: Situation) -> None:
@@ -111,6 +121,7 @@ SOURCES: tuple[Source, ...] = (
     batch.legal_replies_batch,
     batch.sharded_batch,
     batch.epochs,
+    constraints,
     evaluation,
 )
 

@@ -1,7 +1,8 @@
 """Evaluating the policy, and keeping a run's curves."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from statistics import fmean
 
@@ -9,7 +10,7 @@ from accelerate.utils import gather_object
 from transformers import TrainerState
 
 from guessgym.batching import batched
-from guessgym.episode import play
+from guessgym.episode import openings, play
 from guessgym.errors import warn
 from guessgym.evaluation.statistics import curve_point
 from guessgym.metrics import GRADED
@@ -21,6 +22,7 @@ from guessgym_train.grpo.samples import SampleTrainer
 from guessgym_train.models.hardware import return_freed_memory
 from guessgym_train.models.policy import Policy
 from guessgym_train.recipe.launch.processes import is_main_process, run_and_share_errors
+from guessgym_train.recipe.policy import exact_policy
 from guessgym_train.recipe.preparation import Plan
 from guessgym_train.runs.dashboards.wandb_log import WandbLog
 from guessgym_train.runs.folder import STAGES, RunFolder, saving
@@ -43,10 +45,11 @@ class Recorder:
         self.trainer: SampleTrainer | None = None  # GRPO's, once it has begun.
 
         self._policy = policy
+        self._plan = plan
         self._started = started
         self._held_out = plan.held_out
         self._validation = [Case("train", position) for position in plan.train_rows.validation]
-        self._compared_on = self._validation or _sample_of_practice(plan)
+        self._sample = [] if self._validation else _sample_of_practice(plan)
 
         # Checkpoints keep these.
         self.history: list[dict[str, float]] = []
@@ -105,11 +108,16 @@ class Recorder:
         self.wandb.log(point)
 
     def evaluate(self, step: int, stage: str | None = None) -> None:
-        """Score eval and validation greedily. At the end of a `stage`, the replies are kept."""
-        played = {
-            "eval": self._play(self._held_out, self._greedy()),
-            "validation": self._play(self._validation, self._greedy()),
-        }
+        """Score eval and validation greedily. At the end of a `stage`, score rows of train too."""
+        with self._evaluating() as policy:
+            played = {
+                "eval": self._play(policy, self._held_out),
+                "validation": self._play(policy, self._validation),
+            }
+            if stage:
+                self._score_on_train(
+                    stage, played["validation"] or self._play(policy, self._sample)
+                )
         self.scored([*played["eval"], *played["validation"]])
         if not is_main_process():
             return
@@ -132,9 +140,8 @@ class Recorder:
         if self.settings.keep_best and "validation" in by_split:
             self._keep_if_best(step, point[f"validation/{self.headline}"])
 
-    def score_on_train(self, stage: str) -> None:
-        """Score the adapter on the rows of train by which stages are compared."""
-        rollouts = self._play(self._compared_on, self._greedy())
+    def _score_on_train(self, stage: str, rollouts: Sequence[Rollout]) -> None:
+        """Keep the stage's score on the rows of train by which stages are compared."""
         if not rollouts:
             return
         self.scored(rollouts)
@@ -165,11 +172,26 @@ class Recorder:
 
     def fixed_openings(self) -> dict[str, list[Rollout]]:
         """Score the same model with its first replies made for it, and its answer begun for it."""
-        answering = self._greedy(opening=self.game.choices.answer_opening)
-        return {
-            f"model, {name}": self._play(self._held_out, partial(_after_moves, moves, answering))
-            for name, moves in self.game.choices.fixed_openings.items()
-        }
+        choices = self.game.choices
+        if not choices.fixed_openings:
+            return {}
+        baselines = {}
+        with self._evaluating() as policy:
+            limit = self.settings.max_completion_length
+            answering = policy.player(limit, opening=choices.answer_opening)
+            for name, moves in choices.fixed_openings.items():
+                player = partial(_after_moves, moves, answering)
+                baselines[f"model, {name}"] = self._play(policy, self._held_out, player)
+        return baselines
+
+    def unconstrained(self) -> list[Rollout]:
+        """Score eval as a server that does not constrain would, if constraints apply at all."""
+        first = openings(self.game, self._held_out[:_EPISODES_AT_ONCE])
+        has_grammar = self.game.reply_form or any(episode.tools for episode in first)
+        if not (self.settings.constrain and has_grammar):
+            return []
+        with self._evaluating() as policy:
+            return self.scored(self._play(policy.unconstrained(), self._held_out))
 
     def _keep_if_best(self, step: int, score: float) -> None:
         if self._best is None or score > self._best.validation:
@@ -178,27 +200,35 @@ class Recorder:
                 model = self._policy.model
                 model.save_pretrained(self.folder.path / "best", selected_adapters=["default"])
 
-    def _greedy(self, opening: str = "") -> Player:
-        return self._policy.player(self.settings.max_completion_length, opening=opening)
+    @contextmanager
+    def _evaluating(self) -> Iterator[Policy]:
+        """Give the exact policy in evaluation mode, and free its memory afterwards."""
+        with exact_policy(self._policy, self._plan) as policy:
+            policy.model.eval()
+            yield policy
+            policy.model.train()
+            _free_memory(policy)
 
-    def _play(self, cases: Sequence[Case], player: Player) -> list[Rollout]:
-        """Play the cases, shared among the processes, and return their rollouts in order."""
+    def _play(
+        self, policy: Policy, cases: Sequence[Case], player: Player | None = None
+    ) -> list[Rollout]:
+        """Play the cases, by default greedily, and return their rollouts in order."""
+        player = player or policy.player(self.settings.max_completion_length)
         # The shares are equal, since processes with sharded weights must generate in step.
         processes = self.settings.world_size
         padding = list(cases[:1]) * (-len(cases) % processes)
         share = [*cases, *padding][self.settings.process_index :: processes]
-
-        self._policy.model.eval()
-        by_case = dict(gather_object(run_and_share_errors(lambda: self._play_share(share, player))))
-        self._policy.model.train()
-        self._free_memory()
+        own = run_and_share_errors(partial(self._play_share, policy, share, player))
+        by_case = dict(gather_object(own))
 
         unscored = len(cases) - len(by_case)
         if unscored:
             warn(f"{unscored} of {len(cases)} held-out episodes got no reward, and are left out.")
         return [by_case[case] for case in cases if case in by_case]
 
-    def _play_share(self, cases: Sequence[Case], player: Player) -> list[tuple[Case, Rollout]]:
+    def _play_share(
+        self, policy: Policy, cases: Sequence[Case], player: Player
+    ) -> list[tuple[Case, Rollout]]:
         # Before GRPO, a reward that reads the trainer's state sees it at its step 0.
         state = TrainerState(max_steps=max(self.settings.max_steps, 1))
         if self.trainer:
@@ -206,15 +236,16 @@ class Recorder:
 
         played = []
         for batch in batched(cases, _EPISODES_AT_ONCE):
-            self._free_memory()
+            _free_memory(policy)
             for episode in play(self.game, batch, player, trainer_state=state):
                 if not episode.unscored:
                     played.append((episode.case, record(self.game, episode)))
         return played
 
-    def _free_memory(self) -> None:
-        self._policy.engine.reset()
-        return_freed_memory()
+
+def _free_memory(policy: Policy) -> None:
+    policy.engine.reset()
+    return_freed_memory()
 
 
 def _sample_of_practice(plan: Plan) -> list[Case]:
