@@ -21,12 +21,12 @@ class Photo(NamedTuple):
 
 
 def read_photos(
-    folder: Path, eval_folder: Path | None, table: Path | None
+    folder: Path, eval_folder: Path | None, table: Path | None, encoding: str | None
 ) -> tuple[list[Photo], list[Photo]]:
     """Return the photos of both folders. A listed photo that lies in neither is for training."""
     if table:
         folders = [folder, eval_folder] if eval_folder else [folder]
-        rows = listed_photos(folders, table, _LABEL_COLUMNS)
+        rows = listed_photos(folders, table, _LABEL_COLUMNS, encoding)
         labelled = [(path, row.required(*_LABEL_COLUMNS)) for path, row in rows]
     else:
         labelled = _by_folder(folder)

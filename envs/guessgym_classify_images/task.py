@@ -39,6 +39,7 @@ class ClassifyImagesConfig(TaskConfig):
 
     images_dir: PathText = Field("", description="a folder for each label (needed)")
     labels_path: PathText | None = Field(None, description="a table of image_path and label")
+    encoding: str | None = Field(None, description="of that table, such as cp1250")
     eval_images_dir: PathText | None = Field(None, description="separate eval photos")
     test_size: float = Field(0.2, gt=0, lt=1, description="share held out without those")
     seed: int = Field(42, description="split and shuffle")
@@ -83,7 +84,7 @@ class ClassifyImages(LevelledLabelTask[ClassifyImagesConfig]):
         if config.eval_images_dir:
             eval_folder = Path(config.eval_images_dir).expanduser().resolve()
         table = Path(config.labels_path).expanduser() if config.labels_path else None
-        train, held_out = read_photos(folder, eval_folder, table)
+        train, held_out = read_photos(folder, eval_folder, table, config.encoding)
         entries = ((photo.label, (), str(photo.path)) for photo in train + held_out)
         self.use_labels(LabelSet(entries, spelling_key))
         self.instructions = (

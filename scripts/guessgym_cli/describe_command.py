@@ -14,7 +14,7 @@ def run(argv: Sequence[str]) -> int:
     """Run the command, and return 1 if any photo failed."""
     args = _parse(argv)
     writers.require_jsonl(args.out)
-    photos = find_photos(args.images_dir, args.labels_jsonl)
+    photos = find_photos(args.images_dir, args.labels_jsonl, args.encoding)
     chat, max_tokens = writers.open_writer(args, vision=True)
     outcome = Outcome()
     masking = not args.keep_brand_names
@@ -29,6 +29,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("--images-dir", type=Path, required=True, metavar="DIR")
     add("--labels-jsonl", type=Path, metavar="FILE", help="else brands come from file names")
+    add("--encoding", help="of that file, if it is not UTF-8, such as cp1250")
     add("--out", type=Path, required=True, metavar="FILE", help="JSONL; it is continued")
     add("--prune", action="store_true", help="drop rows whose photo is gone or no longer listed")
     writers.add_redo(parser)

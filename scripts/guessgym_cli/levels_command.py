@@ -15,7 +15,7 @@ def run(argv: Sequence[str]) -> int:
     writers.require_jsonl(args.out)
     outcome = Outcome()
     masking = not args.keep_brand_names
-    writer = LevelWriter(args.source, args.out, args.num_levels, masking, outcome)
+    writer = LevelWriter(args.source, args.out, args.num_levels, masking, outcome, args.encoding)
     chat, max_tokens = writers.open_writer(args, vision=False)
     attempts = 1 if args.local else 3  # asking again is quick over an API, and slow on a CPU
     with writers.reported(outcome, args.out):
@@ -27,6 +27,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = options.new_parser("levels", __doc__)
     add = parser.add_argument
     add("--in", dest="source", type=Path, required=True, metavar="FILE")
+    add("--encoding", help="of that file, if it is not UTF-8, such as cp1250")
     add("--out", type=Path, required=True, metavar="FILE", help="JSONL; may equal --in")
     add("--num-levels", type=int, choices=[3, 4], default=3, help="4 adds minimal")
     writers.add_redo(parser)

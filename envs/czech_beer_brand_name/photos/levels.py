@@ -39,9 +39,15 @@ class LevelWriter:
     """
 
     def __init__(
-        self, source: Path, out: Path, levels: int, masking: bool, outcome: Outcome
+        self,
+        source: Path,
+        out: Path,
+        levels: int,
+        masking: bool,
+        outcome: Outcome,
+        encoding: str | None = None,
     ) -> None:
-        rows = read_table(source, ["brand", "description"])
+        rows = read_table(source, ["brand", "description"], encoding=encoding)
         self._source = source
         self._out = out
         self._in_place = out.exists() and out.samefile(source)

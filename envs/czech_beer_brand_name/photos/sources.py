@@ -21,10 +21,10 @@ class Photo:
     brand_method: str = FROM_FILE_NAME  # how the brand is known
 
 
-def find_photos(folder: Path, labels: Path | None) -> list[Photo]:
+def find_photos(folder: Path, labels: Path | None, encoding: str | None = None) -> list[Photo]:
     """Return the photos that `labels` lists or, without it, all, with brands from their names."""
     if labels:
-        return _photos_in_labels_file(folder, labels)
+        return _photos_in_labels_file(folder, labels, encoding)
     paths = photo_files(folder)
     names = [name_in(folder, path) for path in paths]
     brands = brands_from_names(names)
@@ -34,7 +34,7 @@ def find_photos(folder: Path, labels: Path | None) -> list[Photo]:
     ]
 
 
-def _photos_in_labels_file(folder: Path, labels: Path) -> list[Photo]:
+def _photos_in_labels_file(folder: Path, labels: Path, encoding: str | None) -> list[Photo]:
     return [
         Photo(
             path=path,
@@ -44,5 +44,5 @@ def _photos_in_labels_file(folder: Path, labels: Path) -> list[Photo]:
             aliases=tuple(row.items("aliases")),
             brand_method=row.text("label_method") or "labels file",
         )
-        for path, row in listed_photos([folder], labels, ["brand"])
+        for path, row in listed_photos([folder], labels, ["brand"], encoding)
     ]

@@ -1,15 +1,13 @@
 """The written-out layer, its caches, speculation and threads: none may change what is computed."""
 
 import itertools
-import time
 
 import pytest
 import torch
 
 from against_transformers import ADAPTERS, PROMPTS, adapted, errors
-from guessgym_train.engine import cores, safety
+from guessgym_train.engine import safety
 from guessgym_train.engine.base import ReplySet, Sampling
-from guessgym_train.engine.plain import PlainEngine
 from guessgym_train.engine.tree.engine import TreeEngine
 from guessgym_train.engine.tree.kernels import packing
 from guessgym_train.engine.tree.speculation import RecentReplies
@@ -176,23 +174,3 @@ def test_drafts_from_recent_replies_save_passes_and_change_no_sample():
         drafts.learn(replies)
     again, drafted = sample()
     assert again == replies and drafted < undrafted
-
-
-@pytest.mark.parametrize(("busy", "threads"), [(0, 3), (1, 3), (2, 2), (4, 1)])
-def test_threads_give_way_to_busy_programs_and_come_back(busy, threads, monkeypatch):
-    model, before, clock = make_tiny_model(), torch.get_num_threads(), itertools.count(step=5)
-    loads = iter([0, 5 * busy, 5 * busy, 5 * busy + 20])
-    monkeypatch.setattr(cores, "time", type(time)("time"))
-    cores.time.monotonic = lambda: next(clock)
-    monkeypatch.setattr(cores, "_own_cores", lambda: {0, 1, 2, 3})
-    monkeypatch.setattr(cores, "_seconds_used_by_others", lambda: next(loads))
-    torch.set_num_threads(3)
-    try:
-        with cores.sharing_cores(engine := PlainEngine(model, 9)):
-            seen = []
-            for _ in range(3):
-                engine.logprobs([((5,), (6,))])
-                seen.append(torch.get_num_threads())
-        assert seen == [threads, 3, 1] and torch.get_num_threads() == 3
-    finally:
-        torch.set_num_threads(before)

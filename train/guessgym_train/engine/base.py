@@ -120,7 +120,6 @@ class Engine(ABC):
         """`token_budget` is about the most tokens that one pass with gradients computes."""
         self.model = model
         self.token_budget = token_budget
-        self.before_pass: Callable[[], None] = lambda: None
 
     def kept_together(self, prompts: Sequence[Tokens]) -> int:
         """Return how many of the first prompts it can remember from one turn to the next."""

@@ -92,7 +92,6 @@ class PlainEngine(Engine):
     def _inputs(
         self, sequences: Sequence[Tokens], padded_side: Literal["left", "right"]
     ) -> dict[str, Tensor]:
-        self.before_pass()
         rows = [torch.tensor(tokens) for tokens in sequences]
         ids = pad_sequence(rows, batch_first=True, padding_value=_PADDING, padding_side=padded_side)
         ids = ids.to(self.model.device)

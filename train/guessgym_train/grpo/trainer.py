@@ -15,7 +15,6 @@ from transformers import PreTrainedModel, TrainerCallback
 from transformers.trainer_utils import TrainOutput
 
 from guessgym_train.engine.base import Sampling
-from guessgym_train.engine.cores import sharing_cores
 from guessgym_train.engine.safety import tree_obstacle
 from guessgym_train.engine.tokens import Pair
 from guessgym_train.engine.tree.engine import TreeEngine
@@ -57,11 +56,10 @@ class GRPOTrainer(EngineTrainer):
         self._begin()
 
     def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
-        """Train as TRL does, leaving other programs the cores that they keep busy."""
+        """Train as TRL does, and free the engine's memory afterwards."""
         self._begin()
         try:
-            with sharing_cores(self._engine):
-                return super().train(*args, **kwargs)
+            return super().train(*args, **kwargs)
         finally:
             self._engine = self._new_engine()  # This frees the old one's buffers.
 

@@ -116,7 +116,6 @@ class TreeEngine(Engine):
 
     def _forward(self, model: TreeModel, tree_pass: TreePass) -> Tensor:
         """Return the last hidden states of a pass. Every pass of this engine goes through here."""
-        self.before_pass()
         if self._frozen and self._frozen.depth:
             return model.hidden(tree_pass, self._frozen.below(tree_pass))
         return model.hidden(tree_pass)
