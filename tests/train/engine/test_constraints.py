@@ -80,7 +80,7 @@ def test_both_engines_decode_a_mixed_batch_alike(compiler):
 def test_forced_tokens_cost_no_pass(choices, passes, compiler):
     engine = TreeEngine(adapted(), 1024)
     seen = []
-    engine.before_pass = lambda: seen.append(1)
+    engine.model.get_input_embeddings().register_forward_pre_hook(lambda *_: seen.append(1))
     grammar = compiler.lark(f'start: "The answer of all answers:" {choices} ", and no other."')
     [reply] = engine.sample([(5, 6)], Sampling(60, [STOP], 1.0), [grammar])
     assert re.fullmatch("The answer of all answers:[x7], and no other.", text_of(reply))

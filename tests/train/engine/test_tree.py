@@ -1,4 +1,4 @@
-"""The written-out layer, its caches, speculation and threads: none may change what is computed."""
+"""The written-out layer, its caches and speculation: none may change what is computed."""
 
 import itertools
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from guessgym.demos import Demo, read_demos, without_held_back
+from guessgym.demos import Demo, demos_of_rows, read_demos, without_held_back
 from guessgym.errors import InputError
 from guessgym.game import Game
 from guessgym.jobs.game import open_job
@@ -96,9 +96,11 @@ def prepare(request: Request, game: Game) -> Plan:
     model_config = loading.load_config(base.name, **base.hub_options)
     require_sight(model_config, game)
     codec = _codec(request, game, base, checkpoint)
-    demos = read_demos(request["demos"], game, request["encoding"]) if request["demos"] else []
+    demos = demos_of_rows(game)
+    if request["demos"]:
+        demos += read_demos(request["demos"], game, request["encoding"])
 
-    situation = Situation(request, game, base, model_config, codec, needs_of(demos, codec))
+    situation = Situation(request, game, base, model_config, codec, needs_of(demos, game, codec))
     settings = choose_settings(situation)
     find_rule(settings.objective)
     require_memory(settings, situation)

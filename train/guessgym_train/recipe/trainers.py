@@ -74,7 +74,7 @@ def _imitation_trainer(stage: str, policy: Policy, plan: Plan, folder: Path) -> 
         # Balancing would look at labels, and the warm-up must not.
         schedule = _schedule(plan, practice, settings.seed, may_balance=False)
     elif stage == "demos":
-        teacher = worked_examples(plan.demos, policy.codec, settings.history)
+        teacher = worked_examples(plan.demos, game, policy.codec)
         schedule = Schedule(game, range(len(plan.demos)), settings.seed)
         learning_rate = demo_learning_rate(learning_rate)
     else:

@@ -11,6 +11,7 @@ from guessgym.episode import openings
 from guessgym.game import Game
 from guessgym.hashes import file_hash
 from guessgym.importing import located
+from guessgym.jobs.game import JobGame
 from guessgym.origin import file_arguments
 from guessgym.secrets import masked
 from guessgym.types import Case
@@ -55,6 +56,8 @@ def new_record(game: Game, settings: Mapping[str, Any], sources: Mapping[str, st
 
 def _system_message(game: Game) -> str | None:
     """Return the message with which a game's episodes begin. A task's is part of its prompt."""
+    if isinstance(game, JobGame):
+        return game.shared_system_message
     if game.has_examples:
         return None
     [episode] = openings(game, [Case("train", 0)])

@@ -4,6 +4,7 @@ from transformers.utils import is_liger_kernel_available
 
 from guessgym.errors import InputError
 from guessgym.game import Game
+from guessgym.jobs.game import JobGame
 from guessgym_train.grpo.obstacles import is_sharded
 from guessgym_train.settings.draft import Draft
 from guessgym_train.settings.replies import SPARE_TOKENS
@@ -19,7 +20,7 @@ NO_MUON = (
 def check_against_game(draft: Draft, situation: Situation) -> None:
     """Refuse a setting that needs another one, or something that the game lacks."""
     game = situation.game
-    if draft["demo_steps"] and not draft["demos"]:
+    if draft["demo_steps"] and not situation.demos:
         raise InputError("--demo_steps needs --demos.")
     if draft["keep_best"] and not draft["validation_size"]:
         raise InputError("--keep_best needs --validation_size: eval is never used to choose.")
@@ -56,9 +57,12 @@ def check_launch(settings: Settings, game: Game) -> None:
 
 
 def remarks(settings: Settings, situation: Situation) -> list[str]:
-    """Return a sentence for each setting that does less than the user may think."""
+    """Return a sentence on each choice that is no setting, or that does less than it seems."""
     request = situation.request
     said = []
+    game = situation.game
+    if isinstance(game, JobGame) and game.chosen_reward:
+        said.append(f"The rows' answers are the demos, and call for --reward {game.chosen_reward}.")
     if "epoch" in str(request["eval_strategy"]).lower():
         said.append(
             "--eval_strategy has no effect: --eval_steps sets when the policy is evaluated."

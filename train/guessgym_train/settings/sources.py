@@ -63,7 +63,7 @@ def starting_point(draft: Draft, situation: Situation) -> None:
         draft.fill({"model_name_or_path": base.name}, "it is the default for jobs")
     draft.choose({"model_revision": base.revision}, "it is the model's commit today")
 
-    if draft["init_adapter"] or draft["demos"]:
+    if draft["init_adapter"] or situation.demos:
         draft.choose({"format_warmup_steps": 0}, "random replies would undo what is taught")
     elif draft["format_warmup_steps"] and not situation.likely_replies:
         because = "the environment offers no random valid replies, so there is no warm-up"

@@ -7,7 +7,7 @@ import json
 import random
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from transformers import PreTrainedTokenizerBase
@@ -17,6 +17,7 @@ from guessgym.task import Messages, text_of
 
 _LEAST_VALUES = 4  # So many must show a field to be copied.
 _SWAPPED_SHARE = 0.75
+_FEW_DEMOS = 64  # With more, the share falls: their own values vary enough, and carry meaning.
 _STRUCTURE_OF_A_MESSAGE = ("role", "type", "id", "tool_call_id", "name")
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _TOKEN_THAT_IS_A_WORD = re.compile(r" [A-Za-z][a-z]{3,}")
@@ -33,17 +34,22 @@ class _Value(NamedTuple):
 class CopiedValues:
     """It finds the fields whose values all demos copy, and gives them other words."""
 
-    def __init__(self, chats: Sequence[Messages], tokenizer: PreTrainedTokenizerBase) -> None:
+    def __init__(
+        self, chats: Sequence[Messages], tokenizer: PreTrainedTokenizerBase, schemas: object = ()
+    ) -> None:
+        """A field is left alone if `schemas`, of tools or of replies, list its values."""
+        listed = set(_listed_values(schemas))
         copied_by_field: dict[str, list[bool]] = defaultdict(list)
         for chat in chats:
             for value in _values(chat):
-                copied_by_field[value.field].append(value.is_copied)
+                copied_by_field[value.field].append(value.is_copied and value.text not in listed)
         self.fields = {
             field
             for field, copied in copied_by_field.items()
             if len(copied) >= _LEAST_VALUES and all(copied)
         }
 
+        self._share = _SWAPPED_SHARE * _FEW_DEMOS / max(len(chats), _FEW_DEMOS)
         self._tokenizer = tokenizer
         self._words_by_case: dict[bool, list[str]] | None = None
 
@@ -57,7 +63,7 @@ class CopiedValues:
         texts = [value.text for value in _values(chat) if value.field in self.fields]
         swaps = {}
         for text in dict.fromkeys(texts):
-            if rng.random() < _SWAPPED_SHARE:
+            if rng.random() < self._share:
                 swaps[text] = _WORD.sub(other_word, text)
         if not swaps:
             return chat
@@ -97,6 +103,18 @@ def _with_texts_changed(part: Any, change: Callable[[str], str]) -> Any:
             for name, value in part.items()
         }
     return part
+
+
+def _listed_values(schema: object) -> Iterator[str]:
+    """Yield the texts in every `enum` of a JSON Schema, or of a list of them."""
+    if isinstance(schema, list | tuple):
+        for part in schema:
+            yield from _listed_values(part)
+    elif isinstance(schema, Mapping):
+        choices = schema.get("enum")
+        if isinstance(choices, list):
+            yield from (choice for choice in choices if isinstance(choice, str))
+        yield from _listed_values(list(schema.values()))
 
 
 def _values(chat: Messages) -> Iterator[_Value]:

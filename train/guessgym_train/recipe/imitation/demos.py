@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from guessgym.demos import Demo
 from guessgym.episode import latest
+from guessgym.game import Game
 from guessgym.task import Messages
 from guessgym_train.engine.base import Pair
 from guessgym_train.models.codec import ChatCodec
@@ -15,43 +16,50 @@ from guessgym_train.recipe.practice.schedule import Schedule
 from guessgym_train.settings.situation import DemoNeeds
 
 _DEMOS_PER_STEP = 16
-_EPOCHS = 2
+_EPOCHS = 3
+_MOST_ROWS_SHOWN = 6400  # That is about fifteen minutes on two cores, for short rows.
 _STEPS_TO_LEARN_A_FORM = 24
 _STEPS_TO_LEARN_TO_COPY = 64
-_MOST_STEPS = 200
 
 # A few steps must teach a form, and GRPO's learning rate is too low for that.
 _RATE_FACTOR = 4
 _HIGHEST_RATE = 3e-3
 
 
-def worked_examples(demos: Sequence[Demo], codec: ChatCodec, history: str) -> Teacher:
+def worked_examples(demos: Sequence[Demo], game: Game, codec: ChatCodec) -> Teacher:
     """Return a teacher that shows the demos. Its schedule is of positions in `demos`."""
-    copied = CopiedValues([demo.messages for demo in demos], codec.tokenizer)
+    copied = _copied_values(demos, game, codec)
 
     def teach(schedule: Schedule, rng: random.Random) -> list[Pair]:
         turns = []
         for case in schedule.take(min(len(demos), _DEMOS_PER_STEP)):
             demo = demos[case.position]
-            turns += _turns(demo, copied.varied(demo.messages, rng), codec, history)
+            turns += _turns(demo, copied.varied(demo.messages, rng), codec, game.history)
         return turns
 
     return teach
 
 
-def needs_of(demos: Sequence[Demo], codec: ChatCodec) -> DemoNeeds | None:
+def needs_of(demos: Sequence[Demo], game: Game, codec: ChatCodec) -> DemoNeeds | None:
     """Return what the settings must allow for, so that the demos can be learned and followed."""
     if not demos:
         return None
-    teaches_copying = CopiedValues([demo.messages for demo in demos], codec.tokenizer).fields
+    teaches_copying = _copied_values(demos, game, codec).fields
     least_steps = _STEPS_TO_LEARN_TO_COPY if teaches_copying else _STEPS_TO_LEARN_A_FORM
-    steps = math.ceil(_EPOCHS * len(demos) / _DEMOS_PER_STEP)
+    rows_shown = min(_EPOCHS * len(demos), _MOST_ROWS_SHOWN)
     turns_by_demo = [_turns(demo, demo.messages, codec, "all") for demo in demos]
     return DemoNeeds(
-        steps=min(max(steps, least_steps), _MOST_STEPS),
+        steps=max(math.ceil(rows_shown / _DEMOS_PER_STEP), least_steps),
         most_turns=max(len(turns) for turns in turns_by_demo),
         longest_reply=max(len(reply) for turns in turns_by_demo for _, reply in turns),
     )
+
+
+def _copied_values(demos: Sequence[Demo], game: Game, codec: ChatCodec) -> CopiedValues:
+    schemas = [game.reply_form.schema if game.reply_form else None, game.tools]
+    if not game.tools:
+        schemas += [demo.tools for demo in demos]
+    return CopiedValues([demo.messages for demo in demos], codec.tokenizer, schemas)
 
 
 def demo_learning_rate(rate_of_grpo: float) -> float:
@@ -60,7 +68,7 @@ def demo_learning_rate(rate_of_grpo: float) -> float:
     return max(rate_of_grpo, raised)
 
 
-def _turns(demo: Demo, chat: Messages, codec: ChatCodec, history: str) -> list[Pair]:
+def _turns(demo: Demo, chat: Messages, codec: ChatCodec, history: str | None) -> list[Pair]:
     """Return the assistant's turns after the demo's prompt. `chat` may be a variant of it."""
     start = len(demo.prompt)
     chat = [*chat[:start], *codec.as_turns(chat[start:])]

@@ -87,7 +87,7 @@ class Curves(TrainerCallback):
         self._trainer = trainer
         self._recorder = recorder
         settings = recorder.settings
-        has_demos = bool(settings.demos)
+        has_demos = settings.demo_steps > 0
         self._health = HealthCheck(recorder.game, settings.max_completion_length, has_demos)
 
     def on_step_end(self, args: GRPOConfig, state: TrainerState, *_: object, **__: object) -> None:
