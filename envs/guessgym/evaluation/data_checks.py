@@ -10,7 +10,7 @@ from guessgym.evaluation.classical import best_single_word, near_duplicates
 from guessgym.evaluation.findings import MAX_EXAMPLES_CHECKED, Finding, row_name
 from guessgym.evaluation.similar_photos import similar_photos
 from guessgym.game import Game
-from guessgym.task import SPLITS, Example, Task
+from guessgym.task import SPLITS, Example, Task, fingerprints_of
 
 _NEAR_DUPLICATE_SHARE = 0.02  # Any real corpus has a few, so less of eval is only a warning.
 _CONTRADICTING_ROWS_NAMED = 4
@@ -30,8 +30,8 @@ def data_findings(game: Game, most_rows: int | None = None) -> Iterator[Finding]
     held_out = list(game.rows.eval[:most_rows])
     task = game.task
     if task is None:
-        # A job's prompts are often meant to differ in one word, or only in their earlier turns.
-        yield from _copied_texts(train, held_out, are_defects=False)
+        # A job's prompts are often meant to differ in one word.
+        yield from _copied_texts(_openings(train), _openings(held_out), are_defects=False)
         return
     if not game.labels:
         yield Finding("labels", False, "There are no labels, so checks that need them are skipped")
@@ -51,6 +51,13 @@ def data_findings(game: Game, most_rows: int | None = None) -> Iterator[Finding]
         yield from _imbalance(train, held_out)
         if not task.shows_photos:
             yield from _shortcut(train, held_out)
+
+
+def _openings(examples: Sequence[Example]) -> list[Example]:
+    """Leave out the later turns of chats, whose last words, such as "Yes", may well recur."""
+    return [
+        example for example in examples if fingerprint(example.text) in fingerprints_of(example)
+    ]
 
 
 def _unpaid_gold(task: Task[Any], examples: Sequence[Example]) -> Iterator[Finding]:

@@ -33,7 +33,12 @@ from guessgym.tools.toolbox import TOOL_TIMEOUT, GivenTool, Toolbox
 from guessgym.types import Case, Env, Episode, Info, Reply, ToolSchema, TrainerState
 
 JOB = "job"  # its name among environments
-_TRAINING_SETTINGS = {"format_warmup_steps": 0, "scale_rewards": "success", "max_steps": 40}
+_TRAINING_SETTINGS = {
+    "format_warmup_steps": 0,
+    "scale_rewards": "success",
+    "max_steps": 40,
+    "learning_rate": 5e-4,
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

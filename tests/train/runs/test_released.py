@@ -39,9 +39,9 @@ def stored(folder, name):
 
 
 def assert_holds(now, before, path=""):
-    """Keys may be added. Interval bounds were corrected, so only means are compared."""
+    """Keys may be added. Bounds were corrected, and uncalibrated confidence is not given."""
     if isinstance(before, dict):
-        for key in before.keys() - {"low", "high", "saved_to"}:
+        for key in before.keys() - {"low", "high", "saved_to", "confidence"}:
             assert_holds(now[key], before[key], f"{path}/{key}")
     elif isinstance(before, list):
         for pair in zip(now, before, strict=True):

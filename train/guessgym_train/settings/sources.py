@@ -35,7 +35,7 @@ def kind_of_game(draft: Draft, situation: Situation) -> None:
 def game_itself(draft: Draft, situation: Situation) -> None:
     """A task may bring settings, and an env its own limit on turns and its history."""
     game = situation.game
-    because = f"it suits {Path(game.name).name}"
+    because = "it suits jobs" if game.judge else f"it suits {Path(game.name).name}"
     draft.choose({"max_turns": game.max_turns, "history": game.history or "all"}, because)
     draft.choose(game.training.settings, because)
 

@@ -17,7 +17,7 @@ from guessgym.task import Messages, text_of
 
 _LEAST_VALUES = 4  # So many must show a field to be copied.
 _SWAPPED_SHARE = 0.75
-_FEW_DEMOS = 64  # With more, the share falls: their own values vary enough, and carry meaning.
+FEW_DEMOS = 64  # With more, the share falls: their own values vary enough, and carry meaning.
 _STRUCTURE_OF_A_MESSAGE = ("role", "type", "id", "tool_call_id", "name")
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _TOKEN_THAT_IS_A_WORD = re.compile(r" [A-Za-z][a-z]{3,}")
@@ -49,7 +49,7 @@ class CopiedValues:
             if len(copied) >= _LEAST_VALUES and all(copied)
         }
 
-        self._share = _SWAPPED_SHARE * _FEW_DEMOS / max(len(chats), _FEW_DEMOS)
+        self._share = _SWAPPED_SHARE * FEW_DEMOS / max(len(chats), FEW_DEMOS)
         self._tokenizer = tokenizer
         self._words_by_case: dict[bool, list[str]] | None = None
 

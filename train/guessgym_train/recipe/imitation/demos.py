@@ -10,7 +10,7 @@ from guessgym.game import Game
 from guessgym.task import Messages
 from guessgym_train.engine.base import Pair
 from guessgym_train.models.codec import ChatCodec
-from guessgym_train.recipe.imitation.copying import CopiedValues
+from guessgym_train.recipe.imitation.copying import FEW_DEMOS, CopiedValues
 from guessgym_train.recipe.imitation.trainer import Teacher
 from guessgym_train.recipe.practice.schedule import Schedule
 from guessgym_train.settings.situation import DemoNeeds
@@ -44,8 +44,9 @@ def needs_of(demos: Sequence[Demo], game: Game, codec: ChatCodec) -> DemoNeeds |
     """Return what the settings must allow for, so that the demos can be learned and followed."""
     if not demos:
         return None
-    teaches_copying = _copied_values(demos, game, codec).fields
-    least_steps = _STEPS_TO_LEARN_TO_COPY if teaches_copying else _STEPS_TO_LEARN_A_FORM
+    least_steps = _STEPS_TO_LEARN_A_FORM
+    if len(demos) <= FEW_DEMOS and _copied_values(demos, game, codec).fields:
+        least_steps = _STEPS_TO_LEARN_TO_COPY
     rows_shown = min(_EPOCHS * len(demos), _MOST_ROWS_SHOWN)
     turns_by_demo = [_turns(demo, demo.messages, codec, "all") for demo in demos]
     return DemoNeeds(
