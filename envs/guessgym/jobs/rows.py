@@ -11,7 +11,6 @@ from guessgym.data.tables import Columns, Row, column_key, stream_rows
 from guessgym.errors import InputError, unknown
 from guessgym.jobs.examples import ANSWER, ExampleMaker, Reading, Table, with_chats_linked
 from guessgym.jobs.numbers import typed_column
-from guessgym.jobs.question import Question as Question
 from guessgym.jobs.written import CHAT_COLUMNS, PROMPT_COLUMNS
 from guessgym.task import Example, fingerprints_of, named_by_content, separate_copies
 

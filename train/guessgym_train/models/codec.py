@@ -10,7 +10,7 @@ from transformers import PreTrainedTokenizerBase
 
 from guessgym.calls import Message, arguments_of, calls_of, read_chat
 from guessgym.errors import InputError
-from guessgym.replies import split_reasoning
+from guessgym.replies import asks_for_reasoning, split_reasoning
 from guessgym.task import Messages, text_of
 from guessgym_train.engine.base import Pair, Tokens
 from guessgym_train.models.formats.controls import Marks, control_tokens, encode
@@ -138,7 +138,7 @@ class ChatCodec:
             if calls:
                 text = self._controls.removed_from(in_usual_tags(Reasoned(reasoning, beside)))
                 text = text.strip()
-        if (THINK in text or END_THINK in text) and not _asks_for_reasoning(messages):
+        if (THINK in text or END_THINK in text) and not asks_for_reasoning(messages):
             text = split_reasoning(text)[0].strip()
         message: Message = {"role": "assistant", "content": text}
         if calls:
@@ -257,8 +257,3 @@ def _part_of(given: Message) -> _Part:
 
 def _for_template(part: _Part) -> Message:
     return {"type": "image"} if part.is_photo else {"type": "text", "text": part.value}
-
-
-def _asks_for_reasoning(messages: Messages) -> bool:
-    instructions = (m for m in messages if m["role"] in ("system", "developer", "user"))
-    return any(THINK in text_of(message["content"] or "") for message in instructions)

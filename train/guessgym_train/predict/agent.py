@@ -10,7 +10,7 @@ from guessgym.episode import latest, play
 from guessgym.errors import InputError, warn
 from guessgym.game import REPLY_TOKENS
 from guessgym.jobs.game import JobGame, job_game
-from guessgym.jobs.rows import Question
+from guessgym.jobs.question import Question
 from guessgym.rollouts import transcript
 from guessgym.task import Example, Messages
 from guessgym.tools.protocol import name_of

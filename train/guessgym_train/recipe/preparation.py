@@ -3,7 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from guessgym.demos import Demo, demos_of_rows, read_demos, without_held_back
+from guessgym.demos import (
+    Demo,
+    demos_of_rows,
+    read_demos,
+    with_system_prompt_of_demos,
+    without_held_back,
+)
 from guessgym.errors import InputError
 from guessgym.game import Game
 from guessgym.jobs.game import open_job
@@ -15,7 +21,7 @@ from guessgym_train.models import loading
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.models.policy import context_of
 from guessgym_train.models.vision import codec_for, require_sight
-from guessgym_train.recipe.imitation.demos import needs_of
+from guessgym_train.recipe.imitation.demos import needs_of, warn_of_untaught_reasoning
 from guessgym_train.recipe.practice.holding_back import TrainRows, hold_back, too_long
 from guessgym_train.recipe.rules import find_rule
 from guessgym_train.runs import migrations
@@ -66,6 +72,8 @@ def open_requested_game(request: Request, env: object = None) -> Game:
         game = migrations.open_as_stored(request.earlier.read_run(), open_with, scored_texts=None)
     else:
         game = open_with({})
+        if request["demos"]:
+            game = with_system_prompt_of_demos(request["demos"], game, request["encoding"])
     if "max_turns" in request:
         game = game.with_turns(request["max_turns"], history=None)
     return game
@@ -99,6 +107,7 @@ def prepare(request: Request, game: Game) -> Plan:
     demos = demos_of_rows(game)
     if request["demos"]:
         demos += read_demos(request["demos"], game, request["encoding"])
+    warn_of_untaught_reasoning(demos, codec)
 
     situation = Situation(request, game, base, model_config, codec, needs_of(demos, game, codec))
     settings = choose_settings(situation)

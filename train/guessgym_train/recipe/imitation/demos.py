@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from guessgym.demos import Demo
 from guessgym.episode import latest
+from guessgym.errors import warn
 from guessgym.game import Game
 from guessgym.task import Messages
 from guessgym_train.engine.base import Pair
@@ -54,6 +55,13 @@ def needs_of(demos: Sequence[Demo], game: Game, codec: ChatCodec) -> DemoNeeds |
         most_turns=max(len(turns) for turns in turns_by_demo),
         longest_reply=max(len(reply) for turns in turns_by_demo for _, reply in turns),
     )
+
+
+def warn_of_untaught_reasoning(demos: Sequence[Demo], codec: ChatCodec) -> None:
+    """Say how many turns have reasoning for which the model's chat template has no place."""
+    turns = [turn for demo in demos for turn in demo.completion if turn.get("reasoning_content")]
+    if turns and not codec.reasons:
+        warn(f"This model does not reason, so the reasoning of {len(turns)} turns is left out.")
 
 
 def _copied_values(demos: Sequence[Demo], game: Game, codec: ChatCodec) -> CopiedValues:
