@@ -185,6 +185,27 @@ def test_a_template_that_trl_does_not_know_gets_calls_that_transformers_parses(t
     assert ChatCodec(tokenizer).turn([QUESTION, message], TOOLS) == (prompt, reply)
 
 
+def test_only_a_new_plain_format_gets_longer_for_an_argument_called_name():
+    greet = schema("greet", "Greets.", guests={"items": {"properties": {"name": TEXT}}})
+    call = calling(("price", {"item": "lamp"}))
+    codec = codec_with("smollm2")
+    codec.tool_format.suit(TOOLS)
+    stored = codec_with(codec.tokenizer.chat_template)
+    stored.tool_format.suit([greet])
+    assert taught(stored, QUESTION, call) == '<call>price{"item": "lamp"}<|im_end|>'
+
+    codec.tool_format.suit([greet])
+    wrapped = '<call>{"name": "price", "arguments": {"item": "lamp"}}</call><|im_end|>'
+    assert taught(codec, QUESTION, call) == wrapped
+    assert calls_in(read_back(codec, QUESTION, calling(*CALLS))) == CALLS
+    prompt, reply = codec.turn([QUESTION, calling(CALLS[1], CALLS[6])], TOOLS)
+    parsed = codec.tokenizer.parse_response(list(reply), prefix=list(prompt), tools=TOOLS)
+    assert [each["function"]["arguments"] for each in parsed["tool_calls"]] == [
+        CALLS[1][1],
+        CALLS[6][1],
+    ]
+
+
 @pytest.fixture(scope="module")
 def stored_codec():
     return ChatCodec(load_tokenizer(str(ROOT / "tests/released/1a617a3/job-finished")))

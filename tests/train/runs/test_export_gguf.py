@@ -35,7 +35,7 @@ QUESTION = {"role": "user", "content": " How much is é?\n"}
 ANSWER = {"role": "assistant", "content": "It is 4."}
 
 
-def schema(name, **properties):
+def schema(name, /, **properties):
     parameters = {"type": "object", "properties": properties, "required": list(properties)[:1]}
     function = {"name": name, "description": f"Tells <the> {name}.", "parameters": parameters}
     return {"type": "function", "function": function}
@@ -45,6 +45,7 @@ TOOLS = [
     schema("price", item={"type": "string"}, count={"type": "integer", "minimum": 1}),
     schema("basket", items={"type": "array", "items": {"type": "string"}}, extra={"default": None}),
 ]
+GREET = schema("greet", name={"type": "string"})
 NEW_TOOL = schema("wrap", colour={"type": "string", "enum": ["red", "é"]}, n={"type": "integer"})
 
 
@@ -286,15 +287,12 @@ def test_llama_server_prompts_as_the_run_did(template, is_brief, tmp_path):
 # Calls
 
 
-@pytest.fixture(scope="module", params=["smollm2", "qwen2_5"])
-def shop_run(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def shop_run(tmp_path_factory):
     """A tiny model that has learned to ask for the price of each item named, and to add them."""
     folder = tmp_path_factory.mktemp("shop")
-    tokenizer = tokenizer_with(request.param)
-    tokenizer.add_tokens(["<tool_call>", "</tool_call>"])
-    codec = ChatCodec(tokenizer)
-    codec.list_tools_briefly()
-    codec.save(folder / "model")
+    tokenizer = tokenizer_with("smollm2")
+    tokenizer.save_pretrained(folder / "model")
     model = make_tiny_model(hidden_size=96, initializer_range=0.1, vocab_size=len(tokenizer))
     model.save_pretrained(folder / "model")
 
@@ -358,7 +356,6 @@ def assert_a_client_can_use_tools(server, model, run):
             assert (choice.finish_reason, choice.message.content) == ("stop", answer)
 
 
-@pytest.mark.parametrize("shop_run", ["smollm2"], indirect=True)  # It takes long to start.
 def test_calls_in_transformers_serve(shop_run, tmp_path, cli):
     assert cli("export", shop_run, tmp_path / "shop")[0] == 0
     with servers.transformers_serve(tmp_path / "shop") as client:
@@ -379,6 +376,60 @@ def test_calls_in_llama_server(shop_run, tmp_path, cli):
     assert cli("export", shop_run, tmp_path / "shop.gguf")[0] == 0
     with servers.llama_server(tmp_path / "shop.gguf") as client:
         assert_a_client_can_use_tools(client, "shop", shop_run)
+
+
+@pytest.fixture(scope="module", params=["smollm2", "qwen2_5"])
+def greeter(request, tmp_path_factory):
+    """A GGUF file whose model knows by heart two calls that have an argument called `name`."""
+    folder = tmp_path_factory.mktemp("greeter")
+    tokenizer = tokenizer_with(request.param)
+    tokenizer.add_tokens(["<tool_call>", "</tool_call>"])
+    codec = ChatCodec(tokenizer)
+    codec.tool_format.suit([GREET])
+    codec.list_tools_briefly()
+    [message, *_] = worked(("greet", {"name": "Ann"}), ("greet", {"name": "Bo"}))
+    prompt, reply = codec.turn([QUESTION, message], [GREET])
+    tokens = torch.tensor([prompt + reply])
+    model = make_tiny_model(vocab_size=len(codec.tokenizer), head_dim=32, initializer_range=0.05)
+    optimizer = torch.optim.Adam(model.parameters(), 0.005)
+    for _ in range(150):
+        model(tokens, labels=tokens).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    model.save_pretrained(folder / "base")
+    base = load_model(str(folder / "base"), torch.float32)
+    add_adapter(base, 4, 8, None, 0, None).save_pretrained(folder / "adapter")
+    codec.save(folder / "adapter")
+    Card(tools=[GREET]).write(folder / "adapter")
+    export_gguf(str(folder / "adapter"), folder / "greeter.gguf", "f16")
+    return folder / "greeter.gguf"
+
+
+def greeted(client):
+    request = {"model": "greeter", "messages": [QUESTION], "tools": [GREET]}
+    [choice] = post(client, "/v1/chat/completions", **request)["choices"]
+    assert choice["finish_reason"] == "tool_calls"
+    calls = choice["message"]["tool_calls"]
+    return [json.loads(call["function"]["arguments"])["name"] for call in calls]
+
+
+def test_an_argument_called_name_in_ollama(ollama_client, greeter):
+    ollama.create("greeter", greeter.with_suffix(".Modelfile"))
+    use_one_thread(ollama_client, "greeter")
+    assert greeted(ollama_client) == ["Ann", "Bo"]
+
+
+def test_an_argument_called_name_in_llama_server(greeter):
+    with servers.llama_server(greeter) as client:
+        assert greeted(client) == ["Ann", "Bo"]
+
+
+@pytest.mark.parametrize(("template", "cause"), [("old", "as text"), ("smollm2", "drops a call")])
+def test_a_learned_format_that_ollama_does_not_parse_is_warned_of(template, cause, tmp_path):
+    adapter = save_adapter(tmp_path, tokenizer=tokenizer_with(template))
+    Card(tools=[GREET]).write(tmp_path / "adapter")
+    with pytest.warns(DataWarning, match=cause):
+        export_gguf(adapter, tmp_path / "a.gguf", "f16")
 
 
 def test_a_classifier_answers_a_bare_text(ollama_client, trained_run, tmp_path, cli):

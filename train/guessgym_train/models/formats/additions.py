@@ -4,6 +4,8 @@ Each part rewrites `messages` before the model's own template renders them. Sinc
 saved with the tokenizer, a run keeps its format, and servers use it too.
 """
 
+from collections.abc import Callable
+
 from transformers import PreTrainedTokenizerBase
 
 # A line is such as `wrap(colour: red|blue, sheets: integer): The cost of wrapping paper.`
@@ -84,6 +86,10 @@ _PLAIN_CALLS = r"""
     {%- endif %}
 {%- endfor %}
 {%- set messages = plain.chat %}"""
+_BARE_CALL = "'<call>' ~ call.function.name ~ written"
+_WRAPPED_CALL = (
+    """'<call>{"name": "' ~ call.function.name ~ '", "arguments": ' ~ written ~ '}</call>'"""
+)
 
 
 def add_short_listing(tokenizer: PreTrainedTokenizerBase, takes_system: bool) -> None:
@@ -96,9 +102,18 @@ def add_plain_calls(tokenizer: PreTrainedTokenizerBase) -> None:
     _prepend(tokenizer, _PLAIN_CALLS)
 
 
+def wrap_plain_calls(tokenizer: PreTrainedTokenizerBase) -> None:
+    """Make a plain call one JSON object, which has its name and its arguments."""
+    _rewrite(tokenizer, lambda template: template.replace(_BARE_CALL, _WRAPPED_CALL))
+
+
 def _prepend(tokenizer: PreTrainedTokenizerBase, jinja: str) -> None:
+    _rewrite(tokenizer, lambda template: jinja.lstrip() + template)
+
+
+def _rewrite(tokenizer: PreTrainedTokenizerBase, change: Callable[[str], str]) -> None:
     own = tokenizer.chat_template
     if isinstance(own, dict):  # such as one for chats with tools, and one for the others
-        tokenizer.chat_template = {name: jinja.lstrip() + each for name, each in own.items()}
+        tokenizer.chat_template = {name: change(each) for name, each in own.items()}
     else:
-        tokenizer.chat_template = jinja.lstrip() + own
+        tokenizer.chat_template = change(own)

@@ -1,4 +1,4 @@
-"""Describing a learned format as a response template, by which transformers parses replies."""
+"""How servers parse a learned format: transformers by a response template, and Ollama by itself."""
 
 import re
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from guessgym.calls import Message
 from guessgym_train.models.formats.reasoning import ReasoningFormat
 from guessgym_train.models.formats.syntax import CallSyntax, pattern_of
+from guessgym_train.models.formats.template import Tools
 
 
 def response_template(
@@ -46,3 +47,25 @@ def response_template(
         "start_anchor_pattern": reply_start,
         "fields": fields,
     }
+
+
+def misread_by_ollama(syntax: CallSyntax, tools: Tools) -> list[str]:
+    """Return the names of the tools whose calls Ollama would drop in this syntax.
+
+    It takes any object with the key `name` for a whole call, and looks in that for the arguments.
+    """
+    if syntax.listed or '"name"' in syntax.opening:
+        return []
+    functions = [tool["function"] for tool in tools]
+    return [each["name"] for each in functions if _has_key_called_name(each.get("parameters"))]
+
+
+def _has_key_called_name(schema: object) -> bool:
+    if isinstance(schema, list):
+        return any(map(_has_key_called_name, schema))
+    if not isinstance(schema, dict):
+        return False
+    properties = schema.get("properties")
+    if isinstance(properties, dict) and "name" in properties:
+        return True
+    return _has_key_called_name(list(schema.values()))

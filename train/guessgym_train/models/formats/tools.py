@@ -9,10 +9,14 @@ from guessgym.calls import Message, broken_call, calls_of, tool_call
 from guessgym.errors import InputError, warn
 from guessgym.task import Messages
 from guessgym_train.models.formats import probes
-from guessgym_train.models.formats.additions import add_plain_calls, add_short_listing
+from guessgym_train.models.formats.additions import (
+    add_plain_calls,
+    add_short_listing,
+    wrap_plain_calls,
+)
 from guessgym_train.models.formats.learning import learn_call_syntax
 from guessgym_train.models.formats.reasoning import Reasoned, ReasoningFormat
-from guessgym_train.models.formats.serving import response_template
+from guessgym_train.models.formats.serving import misread_by_ollama, response_template
 from guessgym_train.models.formats.syntax import CallSyntax
 from guessgym_train.models.formats.template import QUESTION, TAG, ChatTemplate, Tools
 
@@ -40,12 +44,23 @@ class ToolFormat:
         if not own_syntax or not self._prompt_shows(probes.DESCRIPTION):
             add_short_listing(tokenizer, template.takes_system)
 
-        syntax = own_syntax or self._learned_syntax()
-        if not syntax:
-            raise InputError("The model's chat template cannot show tool calls.")
-        self.syntax: CallSyntax = syntax
+        self._is_new = not own_syntax  # No model has learned it yet.
+        self.syntax = own_syntax or self._added_syntax()
         if not tokenizer.response_template:
-            tokenizer.response_template = response_template(syntax, reasoning, stops)
+            tokenizer.response_template = response_template(self.syntax, reasoning, stops)
+
+    def suit(self, tools: Tools) -> None:
+        """Make a new plain format longer, if Ollama would lose these tools' calls in the short one.
+
+        Call this before any prompt or reply is encoded.
+        """
+        if self._is_new and misread_by_ollama(self.syntax, tools):
+            tokenizer = self._template.tokenizer
+            wrap_plain_calls(tokenizer)
+            self.syntax = self._added_syntax()
+            tokenizer.response_template = response_template(
+                self.syntax, self._reasoning, self._stops
+            )
 
     def list_briefly(self) -> None:
         """Show each tool as one line, if the template now shows its whole schema."""
@@ -91,6 +106,12 @@ class ToolFormat:
 
     def _prompt_shows(self, word: str) -> bool:
         return word in self._template.probe([QUESTION], probes.TOOLS, prompting=True)
+
+    def _added_syntax(self) -> CallSyntax:
+        syntax = self._learned_syntax()
+        if not syntax:
+            raise InputError("The model's chat template cannot show tool calls.")
+        return syntax
 
     def _learned_syntax(self) -> CallSyntax | None:
         """Return the syntax of the template's calls, if it shows calls and their results."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gguf import GGUFWriter
 
-from guessgym.errors import InputError, warn
+from guessgym.errors import InputError
 from guessgym.files import replacing, write_atomically
 from guessgym_train.models.loading import adapter_base, load_config, merged
 from guessgym_train.runs.export import gguf_vocabulary, gguf_weights, ollama
@@ -25,11 +25,8 @@ def export_gguf(adapter: str, out: Path, quantize: str, with_prompt: bool = Fals
     _refuse(gguf_weights.obstacle(config), adapter, out)
     source = open_source(adapter, with_prompt)
     _refuse(gguf_vocabulary.obstacle(source.codec.tokenizer), adapter, out)
-    if source.card.tools and source.codec.tool_format.syntax.listed:
-        warn(
-            "This run's calls do not have JSON arguments, so Ollama returns them as text, and "
-            "llama-server may fail on a request that has `tools`. `transformers serve` parses them."
-        )
+    if source.card.tools:
+        ollama.warn_of_unparsed_calls(source.codec.tool_format.syntax, source.card.tools)
 
     template = ollama.go_template(source.codec, source.built_in)
     context = gguf_weights.context_length(config)

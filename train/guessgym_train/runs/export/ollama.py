@@ -13,10 +13,11 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from guessgym.errors import InputError, warn
+from guessgym.errors import InputError, first_few, warn
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.models.formats import probes
 from guessgym_train.models.formats.layout import learn_layout
+from guessgym_train.models.formats.serving import misread_by_ollama
 from guessgym_train.models.formats.syntax import CallSyntax
 from guessgym_train.models.formats.template import QUESTION, ChatTemplate, Tools
 from guessgym_train.runs.export.built_in import BuiltIn
@@ -75,6 +76,21 @@ def go_template(codec: ChatCodec, built_in: BuiltIn) -> str:
         prompt=prompt,
         text_slot=TEXT_SLOT,
     )
+
+
+def warn_of_unparsed_calls(syntax: CallSyntax, tools: Tools) -> None:
+    """Say so if the format that a run has learned keeps servers from returning its calls."""
+    if syntax.listed:
+        warn(
+            "This run's calls do not have JSON arguments, so Ollama returns them as text, and "
+            "llama-server may fail on a request that has `tools`. `transformers serve` parses them."
+        )
+    misread = misread_by_ollama(syntax, tools)
+    if misread:
+        warn(
+            f"In this run's format, Ollama drops a call that has an argument called `name`, as "
+            f"those of {first_few(misread)} may. Serve it with llama-server, or train a new run."
+        )
 
 
 def require_ollama() -> None:
