@@ -8,10 +8,13 @@ from guessgym_cli import options
 
 
 def run(argv: Sequence[str]) -> None:
+    """Save the workspace, and print its address."""
     parser = options.new_parser("dashboard", __doc__)
     parser.add_argument("--entity", default=os.environ.get("WANDB_ENTITY"), help="default: yours")
     parser.add_argument("--project", default=os.environ.get("WANDB_PROJECT", "guessgym"))
-    parser.add_argument("--env", default="CzechBeer-v0", metavar="ID", help="whose metrics to plot")
+    parser.add_argument(
+        "--env", default="CzechBeer-v0", metavar="ID", help="or job, for any job"
+    )
     args = parser.parse_args(argv)
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 

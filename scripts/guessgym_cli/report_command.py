@@ -10,9 +10,10 @@ from guessgym_train.runs.folder import RunFolder
 
 
 def run(argv: Sequence[str]) -> None:
+    """Write the report."""
     parser = options.new_parser("report", __doc__)
     parser.add_argument(
-        "runs", nargs="+", type=RunFolder, metavar="RUN", help="or a saved evaluation"
+        "runs", nargs="+", type=RunFolder, metavar="RUN", help="a run folder or a saved evaluation"
     )
     parser.add_argument("-o", "--out", type=Path, default=Path("report.html"), metavar="FILE")
     args = parser.parse_args(argv)

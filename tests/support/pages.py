@@ -1,36 +1,64 @@
-"""`guessgym demo`, opened in a real browser."""
+"""The demo page, opened in a real browser at the width of a phone."""
 
-import subprocess
+import os
+import re
 from contextlib import contextmanager
+from unittest.mock import patch
 
 from playwright.sync_api import expect
 
-from samples import BIN, free_port
+from samples import free_port
 
-expect.set_options(timeout=60_000)
+os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"  # As the command does, before Gradio is imported.
+expect.set_options(timeout=30_000)
+
+PHONE = {"width": 390, "height": 800}
+MARKUP = "</div><img src=x onerror=\"document.title='run'\">**b** {{ 7*7 }} ${7*7}"
+
+
+@contextmanager
+def opened(address, browser):
+    """Yield the page. Whatever it asks of another host is stopped, and fails the test."""
+    outside = []
+
+    def stop(route):
+        outside.append(route.request.url)
+        route.abort()
+
+    page = browser.new_page(viewport=PHONE)
+    page.set_default_timeout(30_000)
+    page.route(lambda url: not url.startswith(address), stop)
+    page.goto(address)
+    yield page
+    assert outside == []
+    assert page.title() == "guessgym"
+    assert fits_its_width(page)
+    page.close()
 
 
 @contextmanager
 def demo(run, browser):
-    """The open page. Whatever it asks of another host is stopped, and fails the test."""
-    port, outside = free_port(), []
-    address, command = (
-        f"http://127.0.0.1:{port}",
-        [BIN / "guessgym", "demo", run, "--port", str(port)],
+    """Yield the run's page, served from this process, which is quicker than the command."""
+    from guessgym_train.demo.page import serving
+
+    with (
+        patch.dict(os.environ),
+        serving(str(run), free_port(), device=None, trust=False) as address,
+        opened(address, browser) as page,
+    ):
+        yield page
+
+
+def send(page, label, text):
+    """Type into a box and press Enter."""
+    box = page.get_by_role("textbox", name=re.compile(f"^{label}"))
+    box.fill(text)
+    box.press("Enter")
+
+
+def fits_its_width(page):
+    """Return whether neither the page nor a table in it must be scrolled sideways."""
+    return page.evaluate(
+        """[document.documentElement, ...document.querySelectorAll(".wide, .transcript")]
+            .every(each => each.scrollWidth <= each.clientWidth)"""
     )
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert any(address in line for line in process.stdout)
-            page = browser.new_page()
-            page.set_default_timeout(60_000)
-            page.route(
-                lambda url: not url.startswith(address),
-                lambda route: (outside.append(route.request.url), route.abort()),
-            )
-            page.goto(address)
-            yield page
-            assert (outside, page.title()) == ([], "guessgym")
-            process.terminate()
-            process.wait(60)
-        finally:
-            process.kill()
