@@ -7,13 +7,14 @@ from guessgym_cli import options
 
 
 def run(argv: Sequence[str]) -> None:
+    """Serve the page."""
     parser = options.new_parser("demo", __doc__)
     parser.add_argument("run", metavar="RUN", help="a run folder, or the export of one with labels")
     parser.add_argument("--port", type=options.at_least(1), help="by default a free one from 7860")
     options.add_trust(parser)
     options.add_device(parser)
     args = parser.parse_args(argv)
-    os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"  # read when Gradio is imported
+    os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"  # Gradio reads it when it is imported.
 
     from guessgym_train.demo.page import serve
 

@@ -1,1 +1,1 @@
-"""The Gradio page. Users' and models' words go only into components that show plain text."""
+"""The Gradio pages for trying a run. What users and models write is only ever shown as text."""

@@ -1,36 +1,78 @@
-"""The page of a job: ask the agent something, and see its calls."""
+"""The page of a job: a chat with the model that shows its tool calls."""
+
+from collections.abc import Iterator, Sequence
 
 import gradio
 
-from guessgym.calls import shown
-from guessgym.errors import InputError
-from guessgym.jobs.game import tools_named
-from guessgym_train.predict.agent import Agent
+from guessgym_train.demo.chat import Assistant, Chat
+from guessgym_train.demo.events import Updates, handle
+from guessgym_train.demo.markup import Bubble, notice, render
+from guessgym_train.runs.card import Card
 from guessgym_train.runs.folder import RunFolder
 from guessgym_train.runs.trust import require_consent
 
-_EXAMPLES = 4
-_SPEAKERS = {"user": "You", "assistant": "Model", "tool": "Tool"}
+_MOST_EXAMPLES = 4
 
 
-def add_asking(run: str, folder: RunFolder, device: str | None, trust: bool) -> None:
-    require_consent(folder, trust, replaced=["reward"])  # The page runs no reward.
-    agent = Agent.load(run, tools_named(folder.read_run().task_arguments.get("tools")), device)
-    held_out = [rollout.text for rollout in next(iter(folder.read_stages().values()), [])]
+class ChatPage:
+    """Each visitor has a chat of their own."""
 
-    def ask(question: str) -> tuple[str, str]:
-        if not question.strip():
-            raise gradio.Error("Type a question first.", print_exception=False)
-        try:
-            [chat] = agent._transcripts([question])
-        except InputError as error:
-            raise gradio.Error(str(error), print_exception=False) from None
-        steps = (f"{_SPEAKERS.get(turn['role'], turn['role'])}: {shown(turn)}" for turn in chat)
-        return chat[-1]["content"], "\n".join(steps)
+    def __init__(
+        self, run: str, card: Card, folder: RunFolder, device: str | None, trust: bool
+    ) -> None:
+        require_consent(folder, trust, replaced=["reward"])  # The page runs no reward.
+        self._assistant = Assistant(run, card, folder.read_run().arguments.get("tools"), device)
+        self._tools = [schema["function"] for schema in card.tools]
+        self._examples = _opening_questions(folder)
 
-    question = gradio.Textbox(label="Your question", submit_btn=True)
-    answer = gradio.Textbox(label="Reply", interactive=False)
-    steps = gradio.Textbox(label="Transcript", lines=8, interactive=False)
-    if held_out:
-        gradio.Examples(held_out[:_EXAMPLES], question, label="Held-out questions")
-    question.submit(ask, question, [answer, steps])
+    def lay_out(self) -> None:
+        """Add the page's components and their events."""
+        chat = gradio.State(Chat())
+        self._chat = chat
+        self._transcript = gradio.HTML(_transcript([]), elem_id="chat")
+        self._notice = gradio.HTML(notice())
+        self._message = gradio.Textbox(
+            label="Your message", placeholder="Ask something", submit_btn="Send"
+        )
+        new_chat = gradio.Button("New chat")
+        if self._examples:
+            gradio.Examples(
+                self._examples, self._message, label="Questions that it did not train on"
+            )
+        if self._tools:
+            can_run = self._assistant.runs_tools
+            gradio.HTML(render("tools.html", tools=self._tools, can_run=can_run))
+
+        outputs = [chat, self._transcript, self._notice, self._message]
+        handle([self._message.submit], self._send, [chat, self._message], outputs)
+        handle([new_chat.click], self._start_again, [], outputs)
+
+    def close(self) -> None:
+        """Stop the tools' servers."""
+        self._assistant.close()
+
+    def _send(self, chat: Chat, text: str) -> Iterator[Updates]:
+        """Show the message at once, and the answer when it comes."""
+        if not text.strip():
+            yield {self._notice: notice("Type a message first.")}
+            return
+        waiting = [*chat.bubbles, Bubble("given", "You", text), Bubble("reply", "Model", "…")]
+        yield {self._transcript: _transcript(waiting), self._notice: notice(), self._message: ""}
+        self._assistant.answer(chat, text)
+        yield {self._chat: chat, self._transcript: _transcript(chat.bubbles)}
+
+    def _start_again(self) -> Updates:
+        return {self._chat: Chat(), self._transcript: _transcript([]), self._notice: notice()}
+
+
+def _transcript(bubbles: Sequence[Bubble]) -> str:
+    return render("transcript.html", bubbles=bubbles)
+
+
+def _opening_questions(folder: RunFolder) -> list[str]:
+    """Return a few held-out questions. One from the middle of a chat would make no sense alone."""
+    questions = []
+    for rollout in folder.read_stages().get("base", []):
+        asked = [message for message in rollout.transcript if message["role"] == "user"]
+        questions.append(asked[0]["content"] if asked else rollout.text)
+    return list(dict.fromkeys(questions))[:_MOST_EXAMPLES]
