@@ -12,9 +12,7 @@ def run(argv: Sequence[str]) -> None:
     parser = options.new_parser("dashboard", __doc__)
     parser.add_argument("--entity", default=os.environ.get("WANDB_ENTITY"), help="default: yours")
     parser.add_argument("--project", default=os.environ.get("WANDB_PROJECT", "guessgym"))
-    parser.add_argument(
-        "--env", default="CzechBeer-v0", metavar="ID", help="or job, for any job"
-    )
+    parser.add_argument("--env", default="CzechBeer-v0", metavar="ID", help="or job, for any job")
     args = parser.parse_args(argv)
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 
