@@ -15,11 +15,12 @@ from transformers import AutoProcessor, PreTrainedTokenizerBase
 
 from benchmark_step import PROMPTS, RANK
 from guessgym.data.images import image_of, image_urls
-from guessgym.episode import Episode, openings, play
 from guessgym.game import Game
 from guessgym.loader import game_of, open_game
+from guessgym.play import openings, play
 from guessgym.task import Example, Messages, Task, text_of
 from guessgym.terminal import note
+from guessgym.types import Episode
 from guessgym_train import GRPOTrainer, TrainConfig, train
 from guessgym_train.models import hardware, loading
 from guessgym_train.predict.local import load_policy

@@ -11,7 +11,6 @@ from guessgym.data.chats.cells import as_context
 from guessgym.data.chats.turns import answering_turns, warn_of_invented
 from guessgym.data.copies import SYSTEM_ROLES, chat_fingerprint, fingerprint
 from guessgym.data.tables import read_table
-from guessgym.episode import openings
 from guessgym.errors import InputError, first_few, warn
 from guessgym.evaluation.saved import SavedEvaluation
 from guessgym.game import Game
@@ -19,6 +18,7 @@ from guessgym.jobs.answers import REPLY_REWARDS, as_taught_json, misfit_of_reply
 from guessgym.jobs.game import JobGame
 from guessgym.jobs.question import system_message_of, with_system_message
 from guessgym.jobs.written import CHAT_COLUMNS, PROMPT_COLUMNS, WrittenRow
+from guessgym.play import openings
 from guessgym.replies import split_reasoning
 from guessgym.rewards.calls import NO_CALLS, CallsReward
 from guessgym.rollouts import scripted

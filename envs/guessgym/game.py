@@ -12,7 +12,6 @@ from typing import Any, Literal, Self
 
 from guessgym.calls import read_chat
 from guessgym.data.splits import shuffled
-from guessgym.hashes import digest as digest
 from guessgym.metrics import numbers, success_by_reward
 from guessgym.origin import Origin
 from guessgym.pool import EnvPool

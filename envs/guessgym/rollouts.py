@@ -8,9 +8,9 @@ from typing import Any
 from guessgym.batching import batched
 from guessgym.calls import shown
 from guessgym.data.images import image_urls, thumbnail
-from guessgym.episode import play, random_replies, replying
 from guessgym.game import Game
 from guessgym.metrics import GRADED
+from guessgym.play import play, random_replies, replying
 from guessgym.task import Messages, text_of
 from guessgym.types import Case, Episode
 

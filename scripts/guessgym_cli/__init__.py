@@ -16,7 +16,7 @@ _COMMANDS = {
     "compare": "paired difference of two runs or saved evaluations",
     "report": "one HTML page for runs and saved evaluations",
     "dashboard": "save a ready W&B workspace",
-    "export": "merge a run's adapter into a plain model",
+    "export": "merge a run's adapter into a plain model or a GGUF file",
     "describe": "turn bottle photos into dataset rows",
     "levels": "add shorter descriptions to dataset rows",
     "guess": "ask a trained adapter about a text or a photo",

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 
-from guessgym.episode import legal_move, play, replying
 from guessgym.errors import InputError
 from guessgym.game import Game
+from guessgym.play import legal_move, play, replying
 from guessgym.replies import listing
 from guessgym.rollouts import Rollout, headline_metric, record
 from guessgym.task import SPLITS, Messages, text_of

@@ -3,8 +3,8 @@
 import json
 
 from guessgym.calls import tool_call
-from guessgym.episode import play, replying
 from guessgym.jobs.game import open_job
+from guessgym.play import play, replying
 from guessgym.rollouts import record
 from guessgym.tools.toolbox import Toolbox
 from guessgym.types import Case, Reply

@@ -12,9 +12,9 @@ import pyarrow
 import pyarrow.parquet
 from PIL import Image
 
-from guessgym.episode import openings
 from guessgym.game import Case
 from guessgym.loader import game_of
+from guessgym.play import openings
 from guessgym.rollouts import scripted
 
 ROOT = Path(__file__).parents[2]

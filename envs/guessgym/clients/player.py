@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 from guessgym.clients.api import ApiChat
 from guessgym.clients.chat import CallError, Completion, ContextExceeded, run_concurrently
-from guessgym.episode import Answer, Episode, Reply
 from guessgym.errors import first_few, warn
 from guessgym.replies import listing, said_to, with_reasoning
 from guessgym.task import Messages
+from guessgym.types import Answer, Episode, Reply
 
 
 class ApiPlayer:

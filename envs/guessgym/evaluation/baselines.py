@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from guessgym.episode import random_replies
 from guessgym.evaluation.classical import tfidf_answers
 from guessgym.game import Game
+from guessgym.play import random_replies
 from guessgym.rollouts import Rollout, scripted
 from guessgym.task import Task
 from guessgym.types import Case, Episode

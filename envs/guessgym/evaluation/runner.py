@@ -9,7 +9,6 @@ from typing import Any, NotRequired
 from guessgym.batching import batched
 from guessgym.clients.api import ServiceError
 from guessgym.clients.player import ApiPlayer
-from guessgym.episode import play
 from guessgym.errors import InputError
 from guessgym.evaluation.baselines import baseline_rollouts
 from guessgym.evaluation.intervals import Estimate
@@ -17,6 +16,7 @@ from guessgym.evaluation.saved import SavedEvaluation
 from guessgym.evaluation.statistics import LabelScores, Summary, by_label, estimates, summarize
 from guessgym.evaluation.trial import on_threads_if_it_waits
 from guessgym.game import Game
+from guessgym.play import play
 from guessgym.rollouts import Rollout, as_scored, headline_metric, record
 from guessgym.secrets import masked
 from guessgym.terminal import progress_bar

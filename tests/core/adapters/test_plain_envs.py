@@ -10,9 +10,9 @@ import pytest
 
 import user_envs
 from guessgym.adapters.verifiers.bridge import Problem, bridged_game
-from guessgym.episode import openings, play, replying
 from guessgym.evaluation.trial import on_threads_if_it_waits, try_out
 from guessgym.loader import open_game
+from guessgym.play import openings, play, replying
 from guessgym.rollouts import scripted
 from guessgym_train import train
 from guessgym_train.models.codec import ChatCodec

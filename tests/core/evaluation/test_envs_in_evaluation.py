@@ -4,9 +4,9 @@ import io
 
 import pytest
 
-from guessgym.episode import replying
 from guessgym.evaluation.runner import evaluate
 from guessgym.loader import open_game
+from guessgym.play import replying
 from user_envs import Counted, CountedAndSlow
 
 

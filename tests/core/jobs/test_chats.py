@@ -10,8 +10,8 @@ import pytest
 from guessgym import InputError
 from guessgym.calls import shown
 from guessgym.demos import demos_of_rows, read_demos, with_system_prompt_of_demos
-from guessgym.episode import openings
 from guessgym.jobs.game import open_job
+from guessgym.play import openings
 from guessgym.task import fingerprints_of
 from guessgym.tools.protocol import tool_schema
 from job_play import call, calling, played, rewards_of

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from guessgym.calls import tool_call
-from guessgym.episode import replying
+from guessgym.play import replying
 from guessgym.types import Reply
 from guessgym_train import TrainConfig, train
 from guessgym_train.demo.chat import Assistant, Chat

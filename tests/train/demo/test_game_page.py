@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from guessgym.episode import play, replying
 from guessgym.loader import open_game
+from guessgym.play import play, replying
 from guessgym.rollouts import seeded_play
 from guessgym.types import Case
 from guessgym_train import train

@@ -3,8 +3,8 @@
 import pytest
 from transformers import AutoTokenizer
 
-from guessgym.episode import play
 from guessgym.jobs.game import open_job
+from guessgym.play import play
 from guessgym_train.engine.plain import PlainEngine
 from guessgym_train.models import loading
 from guessgym_train.models.codec import ChatCodec

@@ -128,7 +128,8 @@ def test_a_wandb_outage_leaves_the_run_offline(tiny_model, server, tmp_path):
     server.respond = lambda request: failure(503, "down")
     login = {"WANDB_BASE_URL": server.origin, "WANDB_API_KEY": "a" * 40, "WANDB_INIT_TIMEOUT": "2"}
     flags = ["--model_name_or_path", tiny_model, "--output_dir", tmp_path, "--max_steps", "1"]
-    flags += ["--format_warmup_steps", "0", "--max_eval_examples", "1", "--log_completions"]
+    flags += ["--format_warmup_steps", "0", "--max_eval_examples", "1"]
+    flags += ["--log_completions", "--log_rows"]
     subprocess.run(
         [BIN / "guessgym", "train", *flags], env=os.environ | login, check=True, timeout=200
     )

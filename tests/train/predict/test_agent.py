@@ -15,12 +15,13 @@ import job_files
 import wandb_files
 from guessgym import InputError
 from guessgym.calls import read_chat
-from guessgym.episode import Reply, replying
+from guessgym.play import replying
+from guessgym.types import Reply
 from guessgym_train import Agent, TrainConfig, train
 from guessgym_train.models.policy import Policy
 from guessgym_train.runs.folder import RunFolder
 from loopback import is_up
-from pages import demo, expect
+from pages import demo, expect, send
 from samples import BIN, ROOT, free_port, write_jsonl
 from tiny import save_tiny_model
 
@@ -165,10 +166,8 @@ def test_threads_share_an_agent_while_one_waits_for_its_tool(agent_run):
 
 def test_a_person_asks_the_agent_in_the_browser(agent_run, browser):
     with demo(agent_run, browser) as page:
-        page.get_by_label("Your question").fill("old b")
-        page.get_by_label("Your question").press("Enter")
-        steps = 'You: old b\nModel: price(item="b")\nTool: {"price": 2}\nModel: 2'
-        expect(page.get_by_label("Transcript")).to_have_value(steps)
+        send(page, "Your message", "old b")
+        expect(page.locator(".bubble .said")).to_have_text(["old b", 'price(item="b")', "2"])
 
 
 def test_a_run_on_a_job_is_evaluated_and_resumed_from_anywhere(

@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 from functools import partial
 from types import SimpleNamespace
 
@@ -16,8 +15,8 @@ from safetensors.torch import load_file
 
 from games import Crossroads, Echo
 from guessgym import InputError
-from guessgym.episode import play, replying
 from guessgym.loader import game_of
+from guessgym.play import play, replying
 from guessgym.types import Case
 from guessgym_train import Agent, train
 from guessgym_train.predict.local import load_policy
@@ -118,7 +117,7 @@ def test_a_game_is_learned_resumed_and_played(quick, tmp_path, cli, browser):
     with demo(tmp_path / "run", browser) as page:
         for move in ("go", "go on"):
             page.get_by_role("button", name=move, exact=True).click()
-        expect(page.get_by_label("Transcript")).to_have_value(re.compile("red\n> go on\n\nSolved"))
+        expect(page.locator("#outcome")).to_contain_text("You solved it.")
 
 
 @pytest.mark.parametrize(("flags", "roles"), [([], 2), (["--history", "all"], 4)])

@@ -8,9 +8,9 @@ from functools import partial
 import gradio
 
 from guessgym.calls import shown
-from guessgym.episode import legal_move, play, replying
 from guessgym.errors import first_few
 from guessgym.game import REPLY_TOKENS
+from guessgym.play import legal_move, play, replying
 from guessgym.rollouts import transcript
 from guessgym.types import Episode, Reply
 from guessgym_train.demo.events import Updates, handle

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import gymnasium
 
-from guessgym.episode import openings
 from guessgym.game import Game
+from guessgym.play import openings
 from guessgym.rollouts import Rollout, headline_metric, record
 from guessgym.types import Case, Episode
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Self
 import torch
 from transformers import PretrainedConfig, PreTrainedModel
 
-from guessgym.episode import openings, random_replies
 from guessgym.errors import InputError, warn
 from guessgym.game import Game, ReplyForm
+from guessgym.play import openings, random_replies
 from guessgym.types import LATER, Answer, Case, Episode, Player, Reply
 from guessgym_train.engine.base import Engine, ReplySet, Sampling, Tokens
 from guessgym_train.engine.constraints import Constraint

@@ -19,10 +19,10 @@ from torch import Tensor
 from transformers import PretrainedConfig, PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin
 
 from guessgym.data.images import image_of, image_urls
-from guessgym.episode import openings
 from guessgym.errors import InputError
 from guessgym.files import cache_folder, write_atomically
 from guessgym.game import Game
+from guessgym.play import openings
 from guessgym.terminal import progress_bar
 from guessgym.types import Case
 from guessgym_train.engine.base import Tokens

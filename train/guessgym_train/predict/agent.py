@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from guessgym.batching import batched
 from guessgym.calls import Message, calls_of, read_chat
-from guessgym.episode import latest, play
 from guessgym.errors import InputError, warn
 from guessgym.game import REPLY_TOKENS
 from guessgym.jobs.game import JobGame, job_game
 from guessgym.jobs.question import Question
+from guessgym.play import latest, play
 from guessgym.rollouts import transcript
 from guessgym.task import Example, Messages
 from guessgym.tools.protocol import name_of

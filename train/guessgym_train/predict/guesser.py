@@ -100,14 +100,6 @@ class Guesser:
             for text in window:
                 yield by_text[text]
 
-    def _stream(self, texts: Iterable[object]) -> Iterator[Guess]:
-        """Yield guesses for the label page, whose bars need a number also without calibration."""
-        for guess in self.guesses(texts):
-            if guess.confidence is None:
-                yield guess._replace(confidence=float(guess.probabilities.max()))
-            else:
-                yield guess
-
     def _all(self, texts: Iterable[object]) -> list[Guess]:
         """Return the guesses for a user's column of texts, and warn of those that failed."""
         if isinstance(texts, str | os.PathLike):

@@ -97,7 +97,7 @@ def _label_rows(
                 sheet.abstained += 1
                 label = None
             labels.append(label)
-            confidences.append(confidence)
+            confidences.append(None if confidence is None else round(confidence, 3))
             progress.advance(bar)
             progress.log_now_and_then(bar)
     return labels, confidences

@@ -88,7 +88,7 @@ def _run(config: TrainConfig, env: object, interruptions: Interruptions) -> dict
         described = _described(plan, folder)
         session = recorder.wandb.session(logs_to_wandb, plan.record.id, folder.path, described)
         stack.enter_context(session)
-        baselines = _baselines(policy, plan)
+        baselines = _baselines(policy, plan) | recorder.base_with_schemas()
         recorder.wandb.baselines = {name: estimates(played) for name, played in baselines.items()}
 
         kept = stages.run(interruptions)

@@ -12,11 +12,11 @@ from guessgym.demos import (
 )
 from guessgym.errors import InputError
 from guessgym.game import Game
-from guessgym.jobs.game import open_job
+from guessgym.jobs.game import JobGame, open_job
 from guessgym.loader import game_of, open_game
 from guessgym.origin import Arguments
 from guessgym.registry import find_task, parse_task_arguments, task_class
-from guessgym.types import Case
+from guessgym.types import Case, ToolSchema
 from guessgym_train.models import loading
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.models.policy import context_of
@@ -49,6 +49,7 @@ class Plan:
     remarks: list[str]  # On settings that do less than the user may think.
     game: Game
     codec: ChatCodec
+    codec_with_schemas: ChatCodec | None  # The base model's own, if `codec` lists tools briefly.
     demos: list[Demo]
     train_rows: TrainRows
     held_out: list[Case]  # The eval cases that are scored.
@@ -114,8 +115,11 @@ def prepare(request: Request, game: Game) -> Plan:
     find_rule(settings.objective)
     require_memory(settings, situation)
     game = game.with_turns(settings.max_turns, settings.history)
+    codec_with_schemas = None
     if settings.tool_prompt == "short":
         codec.list_tools_briefly()
+        if not settings.init_adapter:
+            codec_with_schemas = _codec(request, game, base, checkpoint=None)
 
     seen_before = _seen_before(request, settings)
     skipped = too_long(game, codec, settings.max_completion_length, context_of(model_config))
@@ -134,6 +138,7 @@ def prepare(request: Request, game: Game) -> Plan:
         remarks=remarks(settings, situation),
         game=game,
         codec=codec,
+        codec_with_schemas=codec_with_schemas,
         demos=demos,
         train_rows=train_rows,
         held_out=unseen_cases(game, set(rows.trained_on), settings.max_eval_examples),
@@ -174,7 +179,15 @@ def _codec(
     codec = codec_for(base.name, config, tokenizer, options, **base.hub_options)
     if not adapter:
         codec.adopt_end_of_turn()
+        codec.tool_format.suit(_all_tools(game))
     return codec
+
+
+def _all_tools(game: Game) -> list[ToolSchema]:
+    """Return the schemas of the game's tools, and of those that a job's rows bring."""
+    if game.tools or not isinstance(game, JobGame):
+        return list(game.tools)
+    return [schema for example in game.rows.train for schema in game.tools_of(example)]
 
 
 def _seen_before(request: Request, settings: Settings) -> frozenset[str]:

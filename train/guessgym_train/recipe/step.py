@@ -18,9 +18,9 @@ from accelerate.utils import gather_object
 from torch import Tensor, nn
 
 from guessgym.data.splits import grouped
-from guessgym.episode import play
 from guessgym.errors import InputError
 from guessgym.game import Game
+from guessgym.play import play
 from guessgym.rollouts import Rollout, record, success_of
 from guessgym.types import Case, Episode
 from guessgym_train.engine.base import ReplySet, Sample

@@ -4,8 +4,8 @@ from contextlib import suppress
 from typing import Any
 
 from guessgym.data.images import image_urls
-from guessgym.episode import openings
 from guessgym.game import Game
+from guessgym.play import openings
 from guessgym.task import Messages
 from guessgym.types import Case
 

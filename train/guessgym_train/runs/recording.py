@@ -7,12 +7,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from guessgym.episode import openings
 from guessgym.game import Game
 from guessgym.hashes import file_hash
 from guessgym.importing import located
 from guessgym.jobs.game import JobGame
 from guessgym.origin import file_arguments
+from guessgym.play import openings
 from guessgym.secrets import masked
 from guessgym.types import Case
 from guessgym_train.runs.prompts import prompt_with_slot

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from guessgym.episode import play, replying
 from guessgym.errors import InputError
+from guessgym.play import play, replying
 from guessgym.types import Case, Episode
 from guessgym_train.engine.tree.trie import count_nodes
 from guessgym_train.settings.draft import Draft

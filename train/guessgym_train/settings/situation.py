@@ -7,9 +7,9 @@ from typing import Any
 
 from transformers import PretrainedConfig
 
-from guessgym.episode import openings
 from guessgym.errors import InputError
 from guessgym.game import Game
+from guessgym.play import openings
 from guessgym.types import Case
 from guessgym_train.engine.base import Tokens
 from guessgym_train.models import loading

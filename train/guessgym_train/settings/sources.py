@@ -65,7 +65,7 @@ def starting_point(draft: Draft, situation: Situation) -> None:
 
     if draft["init_adapter"] or situation.demos:
         draft.choose({"format_warmup_steps": 0}, "random replies would undo what is taught")
-    elif draft["format_warmup_steps"] and not situation.likely_replies:
+    if draft["format_warmup_steps"] and not situation.likely_replies:
         because = "the environment offers no random valid replies, so there is no warm-up"
         draft.overrule({"format_warmup_steps": 0}, because)
 

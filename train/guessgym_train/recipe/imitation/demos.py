@@ -5,9 +5,9 @@ import random
 from collections.abc import Sequence
 
 from guessgym.demos import Demo
-from guessgym.episode import latest
 from guessgym.errors import warn
 from guessgym.game import Game
+from guessgym.play import latest
 from guessgym.task import Messages
 from guessgym_train.engine.base import Pair
 from guessgym_train.models.codec import ChatCodec

@@ -2,8 +2,8 @@
 
 import random
 
-from guessgym.episode import openings
 from guessgym.game import Game
+from guessgym.play import openings
 from guessgym_train.engine.base import Pair
 from guessgym_train.engine.tree.trie import shared_length
 from guessgym_train.models.codec import ChatCodec

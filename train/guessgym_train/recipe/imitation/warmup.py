@@ -2,8 +2,8 @@
 
 import random
 
-from guessgym.episode import play, random_replies, replying
 from guessgym.game import Game
+from guessgym.play import play, random_replies, replying
 from guessgym.types import Episode
 from guessgym_train.engine.base import Pair
 from guessgym_train.models.codec import ChatCodec

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import torch
 
-from guessgym.episode import play
 from guessgym.game import Game
+from guessgym.play import play
 from guessgym.rollouts import success_of
 from guessgym.types import Answer, Case, Episode, Reply
 from guessgym_train.engine.base import Tokens

@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from guessgym.data.splits import grouped, hold_out, in_bulk
-from guessgym.episode import openings
 from guessgym.errors import InputError, warn
 from guessgym.game import Game
+from guessgym.play import openings
 from guessgym.task import SPLITS, fingerprints_of
 from guessgym.types import Case
 from guessgym_train.models.codec import ChatCodec

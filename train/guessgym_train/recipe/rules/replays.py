@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Sequence
 
-from guessgym.episode import play, replying
 from guessgym.game import Game
+from guessgym.play import play, replying
 from guessgym.task import Messages
 from guessgym.types import Episode
 from guessgym_train.recipe.rules import ENDED, ChooseMove, Move, Start

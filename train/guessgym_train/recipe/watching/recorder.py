@@ -10,10 +10,10 @@ from accelerate.utils import gather_object
 from transformers import TrainerState
 
 from guessgym.batching import batched
-from guessgym.episode import openings, play
 from guessgym.errors import warn
 from guessgym.evaluation.statistics import curve_point
 from guessgym.metrics import GRADED
+from guessgym.play import openings, play
 from guessgym.rollouts import Rollout, as_scored, headline_metric, record
 from guessgym.task import fingerprints_of
 from guessgym.terminal import note
@@ -183,6 +183,26 @@ class Recorder:
                 player = partial(_after_moves, moves, answering)
                 baselines[f"model, {name}"] = self._play(policy, self._held_out, player)
         return baselines
+
+    def base_with_schemas(self) -> dict[str, list[Rollout]]:
+        """Score the untrained model on the tools' whole schemas, if the run lists them briefly.
+
+        It has never seen the brief list, so its score on that one would flatter the run.
+        """
+        codec = self._plan.codec_with_schemas
+        if (
+            codec is None
+            or codec.tokenizer.chat_template == self._policy.codec.tokenizer.chat_template
+        ):
+            return {}
+        with self._evaluating() as policy:
+            base = Policy(
+                policy.engine,
+                codec,
+                constrain=self.settings.constrain,
+                reply_form=self.game.reply_form,
+            )
+            return {"base, whole schemas": self._play(base, self._held_out)}
 
     def unconstrained(self) -> list[Rollout]:
         """Score eval as a server that does not constrain would, if constraints apply at all."""
