@@ -190,10 +190,8 @@ class Recorder:
         It has never seen the brief list, so its score on that one would flatter the run.
         """
         codec = self._plan.codec_with_schemas
-        if (
-            codec is None
-            or codec.tokenizer.chat_template == self._policy.codec.tokenizer.chat_template
-        ):
+        own_template = self._policy.codec.tokenizer.chat_template
+        if codec is None or codec.tokenizer.chat_template == own_template:
             return {}
         with self._evaluating() as policy:
             base = Policy(
