@@ -89,6 +89,22 @@ def test_a_larger_model_gets_a_lower_rate_and_smaller_batches(model_of_size, mon
     assert plan_of(parse_flags([*flags, "--learning_rate", "0.01"])).settings.learning_rate == 0.01
 
 
+@pytest.mark.usefixtures("float32")
+def test_int8_is_chosen_for_a_large_model_on_a_fast_cpu(model_of_size, tiny_model, monkeypatch):
+    def quantize(model, *flags):
+        return plan_of(parse_flags(["--model_name_or_path", model, *flags])).settings.quantize
+
+    monkeypatch.setattr(sizing, "free_memory_mb", lambda device: 1e6)
+    monkeypatch.setattr(sizing, "has_fast_int8", lambda device: True)
+    large = model_of_size(2048, 24)
+    assert quantize(large) == "int8"
+    assert quantize(large, "--quantize", "none") == "none"
+    assert quantize(large, "--dtype", "float32") == "auto"
+    assert quantize(tiny_model) == "auto"
+    monkeypatch.setattr(sizing, "has_fast_int8", lambda device: False)
+    assert quantize(large) == "auto"
+
+
 def test_a_run_that_cannot_fit_is_refused_before_loading(model_of_size):
     flags = ["--model_name_or_path", model_of_size(65536, 100), "--dtype", "float32"]
     with pytest.raises(InputError, match=r"needs about [\d.]+ GB.*Try .*--dtype bfloat16"):

@@ -11,6 +11,7 @@ from transformers import (
     PreTrainedModel,
 )
 
+from guessgym_train.engine.tree.families import design_of
 from guessgym_train.engine.tree.forward import decoder_layers
 from guessgym_train.models.loading import loading, sees
 
@@ -23,6 +24,12 @@ def parameter_count(config: PretrainedConfig, *, trust_remote_code: bool = False
     """Return how many weights the model has. Tied weights count once."""
     model = _without_weights(config, trust_remote_code)
     return sum(weight.numel() for weight in model.parameters())
+
+
+def is_fused(config: PretrainedConfig, *, trust_remote_code: bool = False) -> bool:
+    """Return whether all of the model's layers are of a fused family."""
+    model = _without_weights(config, trust_remote_code)
+    return all(design_of(layer) for layer in decoder_layers(model))
 
 
 def estimated_memory_mb(

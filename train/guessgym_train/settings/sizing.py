@@ -3,11 +3,14 @@
 import math
 
 import psutil
+import torch
 
 from guessgym.errors import InputError
-from guessgym_train.grpo.obstacles import is_sharded
+from guessgym_train.engine.tree.kernels.int8 import has_fast_int8
+from guessgym_train.grpo.obstacles import is_sharded, settings_obstacle
 from guessgym_train.models.hardware import free_memory_mb
-from guessgym_train.models.size import estimated_memory_mb, parameter_count
+from guessgym_train.models.loading import sees
+from guessgym_train.models.size import estimated_memory_mb, is_fused, parameter_count
 from guessgym_train.settings.config import DEFAULTS
 from guessgym_train.settings.draft import Draft
 from guessgym_train.settings.settings import Settings
@@ -15,6 +18,7 @@ from guessgym_train.settings.situation import Situation
 
 _TUNED_FOR = 135e6  # The defaults and the presets were tuned on a model with so many weights.
 _SMALL = 400e6  # Up to so many weights, the batch and the caches can stay as they are.
+_LEAST_FOR_INT8 = 350e6  # Smaller matmuls gain too little.
 _FEWEST_PROMPTS = 4
 _FEWEST_TOKENS = 512
 
@@ -43,6 +47,22 @@ def model_size(draft: Draft, situation: Situation) -> None:
             "prefix_cache_mb": round(draft["prefix_cache_mb"] * share),
         }
         draft.choose(smaller, because)
+
+
+def gains_by_int8(settings: Settings, situation: Situation) -> bool:
+    """Tell whether the run is like those that were measured to be faster with 8-bit weights.
+
+    That is a dense model of some size, on a CPU that has fast int8 and no bf16.
+    """
+    if settings.dtype != "auto" or settings.weights_dtype != torch.float32:
+        return False
+    if not has_fast_int8(settings.device) or settings.use_vllm or settings_obstacle(settings):
+        return False
+    config = situation.model_config
+    trust = settings.trust_remote_code
+    if sees(config) or parameter_count(config, trust_remote_code=trust) < _LEAST_FOR_INT8:
+        return False
+    return settings.share_prefixes and is_fused(config, trust_remote_code=trust)
 
 
 def require_memory(settings: Settings, situation: Situation) -> None:

@@ -135,6 +135,10 @@ def choose_settings(situation: Situation) -> Settings:
     check_against_game(draft, situation)
 
     settings = Settings.of(draft.choices)
+    # This choice comes last, since it depends on how the others were fitted to the machine.
+    if settings.quantize == "auto" and sizing.gains_by_int8(settings, situation):
+        draft.overrule({"quantize": "int8"}, "it is about twice as fast on this processor")
+        settings = Settings.of(draft.choices)
     check_launch(settings, situation.game)
     return settings
 
