@@ -161,7 +161,7 @@ def test_the_trainer_agrees_with_gymnasium(name, task_arguments, quick):
     expected = [rollout for rollout in scripted(env, "train").values() for _ in range(2)]
     trainer.sample = lambda *_: [trainer.policy.codec.reply(r.reply) for r in expected]
     next_batch(trainer)
-    assert trainer.source.rollouts == expected
+    assert trainer.rollouts == expected
     logged = list(trainer._logs["rewards"]["env_reward"])
     assert logged == pytest.approx([rollout.reward for rollout in expected])
 

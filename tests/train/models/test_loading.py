@@ -15,6 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import wandb_files
 from guessgym import InputError
 from guessgym_train import Guesser, train
+from guessgym_train.runs.card import Card
 from guessgym_train.runs.folder import RunFolder
 from loopback import failure
 from samples import BIN, ROOT, beer_rows, messages_at, write_jsonl
@@ -114,7 +115,7 @@ def test_a_run_keeps_its_data_arguments_and_prompt_wrapper(quick, tmp_path, cli,
     changed = ["-a", {"wrong_answer_penalty": -5}, "--json"]
     report = json.loads(cli("eval", "CzechBeer-v0", "-m", tmp_path / "run", *changed)[1])
     assert report["examples"] == 9 and report["metrics"]["reward"]["mean"] < -2
-    assert Guesser.load(tmp_path / "run")._prompt[0]["content"].startswith("Hey. Name the")
+    assert Card.of(tmp_path / "run").prompt[0]["content"].startswith("Hey. Name the")
 
 
 @pytest.mark.slow

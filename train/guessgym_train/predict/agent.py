@@ -80,7 +80,7 @@ class Agent:
         The model is shown the schemas in `tools`, or else those that it was trained with.
         """
         schemas = self._schemas if tools is None else Toolbox(tools).schemas
-        game = replace(self._game([chat], Toolbox([])), tools=schemas, max_turns=1)
+        game = replace(self._game([chat], Toolbox([]), schemas), max_turns=1)
         [episode] = play(game, [Case("eval", 0)], self._play_turn)
         reply = episode.turns[-1].reply
         if reply.cut_off:
@@ -95,7 +95,8 @@ class Agent:
     def _transcripts(
         self, prompts: Sequence[Prompt], legal_replies: Sequence[str] | None = None
     ) -> list[Messages]:
-        game = replace(self._game(prompts, self._toolbox), legal_replies=legal_replies)
+        game = self._game(prompts, self._toolbox, self._schemas)
+        game = replace(game, legal_replies=legal_replies)
         cases = [Case("eval", position) for position in range(len(prompts))]
         chats = []
         for batch in batched(cases, _BATCH):
@@ -106,15 +107,17 @@ class Agent:
                 chats.append(chat)
         return chats
 
-    def _game(self, prompts: Sequence[Prompt], toolbox: Toolbox) -> JobGame:
+    def _game(
+        self, prompts: Sequence[Prompt], toolbox: Toolbox, shown: Sequence[ToolSchema]
+    ) -> JobGame:
         """Return a job without rewards, whose eval rows are the prompts."""
         examples = []
         for number, prompt in enumerate(prompts, 1):
             name = f"Prompt {number}"
-            question = Question(self._chat(prompt, name), is_chat=True, columns={})
+            question = Question(self._chat(prompt, name), is_chat=True, columns={}, tools=shown)
             examples.append(Example(name, "", data=question))
         game = job_game([[], examples], toolbox)
-        return replace(game, tools=self._schemas, max_turns=self._card.max_turns)
+        return replace(game, max_turns=self._card.max_turns)
 
     def _chat(self, prompt: Prompt, name: str) -> Messages:
         """Return the messages that the run would have shown the model for this prompt."""

@@ -179,7 +179,9 @@ def _codec(
     codec = codec_for(base.name, config, tokenizer, options, **base.hub_options)
     if not adapter:
         codec.adopt_end_of_turn()
-        codec.tool_format.suit(_all_tools(game))
+        tools = _all_tools(game)
+        if tools:
+            codec.tool_format.suit(tools)
     return codec
 
 
