@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+gc.disable()  # until the tests are collected, since imports make much and free little
 _HOME = tempfile.TemporaryDirectory()
 # Set before any library is imported: tests talk only to loopback, and find no credentials.
 for _name in [
@@ -36,6 +37,8 @@ os.environ.update(
     WANDB_CONFIG_DIR=_HOME.name,
     WANDB_DATA_DIR=_HOME.name,
 )
+# Many tests start a command, and each would otherwise compile the project anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 if "GUESSGYM_TEST_DEVICE" not in os.environ:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 # A suite started in the background ignores Ctrl-C, and the commands it tests would inherit that.
@@ -167,5 +170,14 @@ def cli(capsys):
     return run
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Any test is slow that may be the first to need a trained run or a browser."""
+    for item in items:
+        if {"trained_run", "browser"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_collection_finish():
     gc.freeze()  # each trainer collects garbage, and would walk all that the libraries have made
+    gc.enable()

@@ -31,6 +31,7 @@ def blocks(page, language):
         ("docs/environments.md", r"\[ ?-?\d\.\d* +-?\d\.\d* *\] \[[01]\. [01]\.\]"),
     ],
 )
+@pytest.mark.slow
 def test_python_snippets_run(page, printed):
     [snippet] = [block for block in blocks(page, "python") if "print(" in block]
     assert re.match(printed, subprocess.check_output([sys.executable, "-c", snippet], text=True))
@@ -52,6 +53,7 @@ def test_the_one_file_game_can_be_won(tmp_path, cli, server):
     assert report["baselines"]["chance"]["success"]["mean"] == pytest.approx(0.5, abs=0.15)
 
 
+@pytest.mark.slow
 def test_the_game_with_legal_moves_trains(quick, tmp_path):
     (tmp_path / "sticks.py").write_text(blocks("docs/games.md", "python")[0])
     summary = train(quick(env_id=f"{tmp_path}/sticks.py:Sticks", env_args=None))
@@ -59,6 +61,7 @@ def test_the_game_with_legal_moves_trains(quick, tmp_path):
     assert summary["stages"]["grpo"]["illegal_reply"] == 0
 
 
+@pytest.mark.slow
 def test_a_task_of_another_package_registers_audits_and_trains(tmp_path, tiny_model):
     (tmp_path / "sums.py").write_text("\n".join(blocks("docs/own-task.md", "python")))
     project = tomllib.loads(blocks("docs/own-task.md", "toml")[0])["project"]
@@ -104,6 +107,7 @@ def test_links(page):
             assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
+@pytest.mark.slow
 def test_a_new_rule_is_one_file(quick, tmp_path, monkeypatch):
     (tmp_path / "best.py").write_text(blocks("docs/development.md", "python")[0])
     monkeypatch.setattr(rules, "__path__", [*rules.__path__, str(tmp_path)])

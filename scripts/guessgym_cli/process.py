@@ -1,6 +1,7 @@
 """Tune the process. This cannot be undone, so a command does it, and a program's call never."""
 
 import ctypes
+import gc
 import os
 import platform
 
@@ -8,9 +9,14 @@ import platform
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
 
+_COLLECTIONS_PER_FULL_ONE = 100
+
 
 def tune_process() -> None:
-    """Limit oneDNN's caches, and have malloc keep freed memory for reuse."""
+    """Collect garbage less often, limit oneDNN's caches, and have malloc keep freed memory."""
+    # A full collection walks all objects, and importing PyTorch and transformers would cause ten.
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, _COLLECTIONS_PER_FULL_ONE)
     # oneDNN keeps a kernel for each shape, some 500 MB in all, and few prefix trees share a shape.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "64")

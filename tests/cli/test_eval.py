@@ -74,6 +74,7 @@ def test_calls_are_concurrent(evaluate, server):
     ],
     ids=["500", "error in 200", "empty", "not a completion", "timeout"],
 )
+@pytest.mark.slow
 def test_a_failed_call_is_an_error_and_resuming_pays_only_for_it(evaluate, server, bad, tmp_path):
     def fail_first(request):
         if prompt_of(request) != prompt_of(server.requests[0]):
@@ -97,6 +98,7 @@ def test_a_failed_call_is_an_error_and_resuming_pays_only_for_it(evaluate, serve
     assert not any(KEY in path.read_text() for path in tmp_path.rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_retry_after_is_honoured(evaluate, server):
     server.respond = lambda r: (
         count_words(r) if server.requests[1:] else failure(429, "slow down", **{"Retry-After": 1})
@@ -130,6 +132,7 @@ def test_compare_is_paired(evaluate, server, cli):
     assert status == 2 and "another model" in errors
 
 
+@pytest.mark.slow
 def test_an_adapter_is_evaluated_on_its_own_split(trained_run, cli):
     report = json.loads(cli("eval", "CzechBeer-v0", "-m", trained_run, "--json")[1])
     stage = RunFolder(trained_run).read("summary.json")["stages"]["grpo"]

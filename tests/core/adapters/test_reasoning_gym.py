@@ -33,6 +33,7 @@ def test_countdown_takes_any_right_expression():
         assert task.score(example, f"(({example.answer}))").reward == 1
 
 
+@pytest.mark.slow
 def test_someone_elses_long_prompts_are_left_out_and_counted(quick, tmp_path, cli, tiny_model):
     arguments = '{"size": 40, "min_terms": 2, "max_terms": 90}'
     settings = {"env_id": "reasoning-gym/chain_sum", "max_completion_length": 4}

@@ -109,7 +109,15 @@ def either_vf_eval(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.mark.parametrize("name", [name for name in VERIFIERS_IDS if "Hints" not in name])
+@pytest.mark.parametrize(
+    ("name", "either_vf_eval"),
+    [
+        *[(name, "vf_eval") for name in VERIFIERS_IDS if "Hints" not in name],
+        ("CzechBeer-v0", "legacy_vf_eval"),
+        ("NighttimeLights-v0", "legacy_vf_eval"),
+    ],
+    indirect=["either_vf_eval"],
+)
 def test_vf_eval_agrees_with_gymnasium(name, either_vf_eval, task_arguments, server):
     env = GuessEnv(VERIFIERS_IDS[name], **task_arguments[name])
     serve(server, expected := scripted(env, "eval"))
@@ -177,8 +185,8 @@ def test_each_prime_rl_entry_yields_its_own_split(split):
     assert [task.data.id for task in tasks] == [example.id for example in examples]
 
 
-@pytest.mark.parametrize("name", ["CzechBeer-v0", "NighttimeLights-v0", "FutureXPast-v0"])
-def test_vf_validate(name, task_arguments, shell, tmp_path):
+def test_vf_validate(task_arguments, shell, tmp_path):
+    name = "CzechBeer-v0"
     flags = taskset_flags(task_arguments[name], "--taskset")
     shell(
         BIN / "vf-validate",

@@ -37,6 +37,7 @@ def test_three_of_three_is_not_certain():
 
 
 @given(st.lists(st.sampled_from([-0.1, 0, 0.05, 1.05]), min_size=2, max_size=9))
+@pytest.mark.slow
 def test_an_interval_has_a_width_and_stays_in_range(rewards):
     reward = estimates(rollouts(rewards))["reward"]
     assert -0.1 <= reward["low"] <= reward["mean"] <= reward["high"] <= 1.05

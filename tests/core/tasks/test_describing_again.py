@@ -106,6 +106,7 @@ def test_a_brand_corrected_in_the_rows_outlives_a_new_number(data):
     assert data.update() == (0, 0) and data.by_name()["kozel_9"]["brand"] == "Holba"
 
 
+@pytest.mark.slow
 def test_a_corrected_label_is_free_and_an_unlisted_row_stays_until_pruned(data):
     labels = data.labels(kozel_1="Holba", kozel_2="Kozel", zubr_1="Zubr")
     assert data.describe(*labels) == 0 and "Kept 1 rows whose photo is gone" in data.said
@@ -125,6 +126,7 @@ def test_a_deleted_photo_keeps_its_row_until_pruned(data, listed):
     assert data.levels() == 0 and list(data.by_name()) == ["kozel_1", "kozel_2", "zubr_2"]
 
 
+@pytest.mark.slow
 def test_a_new_or_replaced_photo_is_paid_for_and_a_copy_is_not(data):
     data.add("holba_1")
     data.add("kozel_1")
@@ -150,6 +152,7 @@ def test_an_edited_description_gets_new_levels_and_edited_levels_stay(data):
     assert data.levels() == 0 and data.by_name()["kozel_1"]["description_short"][0] == "c"
 
 
+@pytest.mark.slow
 def test_another_model_is_reported_and_asked_only_with_redo(data):
     data.edit(data.rows, note="mine")
     for command, calls in ((data.levels, 8), (data.describe, 4)):
@@ -184,6 +187,7 @@ def test_a_redo_that_fails_loses_no_row_and_no_reply(data, server, name, calls, 
     assert command("--redo", model="new") == calls - 3
 
 
+@pytest.mark.slow
 def test_released_files_gain_hashes_and_an_earlier_rename_counts_as_gone(data):
     as_released(data)
     data.rename("kozel_1", "kozel_7")

@@ -112,6 +112,7 @@ def test_unknown_argument_suggests_the_nearest(make):
 
 
 @given(reply=replies, wrap=st.booleans())
+@pytest.mark.slow
 def test_any_string_scores_within_range(env, reply, wrap):
     task = env.unwrapped.task
     rollout = play(env, "eval", 0, task.reply(reply) if wrap else reply)
@@ -135,6 +136,7 @@ def test_listing_answers_never_beats_giving_one(env, seed, joiner):
 @pytest.mark.parametrize(
     "piece", ["<think>", "<answer>", "<guess>", "</think>", "<", "1,", "[", "a\u0301\u0316"]
 )
+@pytest.mark.slow
 def test_a_megabyte_of_unclosed_tags_is_wrong(env, piece):
     # In quadratic time this would never end.
     task, flood = env.unwrapped.task, piece * (2**20 // len(piece))

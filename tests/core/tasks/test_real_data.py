@@ -27,6 +27,7 @@ def test_every_sms_row_is_read(real_data):
     assert (len(rows), sum(row.answer == "spam" for row in rows)) == (5574, 747)
 
 
+@pytest.mark.slow
 def test_no_deysi_test_text_is_left_in_train(real_data):
     task = SpamDetection(data_path=real_data / "spam/deysi")
     assert len(task.examples("eval")) == 2725
@@ -35,6 +36,7 @@ def test_no_deysi_test_text_is_left_in_train(real_data):
     )
 
 
+@pytest.mark.slow
 def test_the_audit_shows_deysis_shortcut(real_data, cli):
     _, output, _ = cli(
         "audit", "SpamDetection-v0", "-a", {"data_path": str(real_data / "spam/deysi")}
@@ -56,6 +58,7 @@ def test_every_futurex_row_scores_its_own_gold(real_data, schema, count):
         assert ("\nB. " in row["prompt"]) == ("\nB. " in example.text)
 
 
+@pytest.mark.slow
 def test_sanity_check_script(real_data):
     flags = [
         "--num-train",
@@ -73,6 +76,7 @@ def test_sanity_check_script(real_data):
     assert report["train"]["examples"] == 10 and report["eval"]["reward"] == pytest.approx(1.2)
 
 
+@pytest.mark.slow
 def test_night_lights(real_data):
     folder = real_data / "nightlights"
     task = NighttimeLights(root_path=folder / "kaggle_layout")
@@ -90,6 +94,7 @@ def test_passages_from_a_book(real_data):
 
 
 @pytest.mark.parametrize(("folder", "count"), [("beer", 17), ("beer/caps", 79)])
+@pytest.mark.slow
 def test_every_photo_opens(real_data, folder, count):
     photos = find_photos(real_data / folder, real_data / folder / "labels.jsonl")
     assert len({data_url(read_square(photo.path)) for photo in photos}) == count

@@ -126,6 +126,7 @@ def test_night_lights_find_the_nearest_table_above_the_images(tmp_path, monkeypa
     assert NighttimeLights(root_path=".").data_hash() == whole.data_hash()
 
 
+@pytest.mark.slow
 def test_a_200_megapixel_image_loads(tmp_path):
     Image.new("L", (43_200, 4_700), 20).save(tmp_path / "RUS_2000.jpeg")
     assert features.measure(tmp_path / "RUS_2000.jpeg").total_light == 43_200 * 4_700 * 20
@@ -168,6 +169,7 @@ def test_spam_loads_through_datasets(tmp_path):
 @pytest.mark.parametrize(
     ("task", "argument"), [("SpamDetection-v0", "data_path"), ("futurex-past", "data_dir")]
 )
+@pytest.mark.slow
 def test_an_unreachable_hub_names_the_local_argument(task, argument):
     closed_port = {**os.environ, "HF_HUB_OFFLINE": "0", "HF_ENDPOINT": "http://127.0.0.1:9"}
     result = subprocess.run(

@@ -98,6 +98,7 @@ def run(trainer):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_the_recipes_gradients_and_losses_equal_stock_trl(
     tmp_path, task_arguments, family, scenario, ours
 ):
@@ -160,7 +161,8 @@ def test_the_recipes_gradients_and_losses_equal_stock_trl(
     )
     trainer = episode_trainer(config, env, schedule)
     assert isinstance(trainer.policy.engine, TreeEngine) == config.share_prefixes
-    assert expected[0].abs().amax(dim=1).min() > 1e-3
+    steps_with_a_gradient = (expected[0].abs().amax(dim=1) > 1e-3).sum()
+    assert steps_with_a_gradient >= 2  # In a step, all groups may have equal rewards by chance.
     for actual, wanted in zip(run(trainer), expected, strict=True):
         torch.testing.assert_close(actual, wanted, rtol=1e-3, atol=2e-5)
 
@@ -173,6 +175,7 @@ def engines(family, likely=(), budget=2048, **overrides):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("budget", [6, 2048])
+@pytest.mark.slow
 def test_greedy_text_equals_generate_whatever_is_drafted(family, budget):
     expected = engines(family)[1].sample(PROMPTS, Sampling(10, [1]))
     for likely in ([], [expected[0]], [(*expected[1][:2], 9, 9, 1)], [(8, 3, 1)], expected):

@@ -43,6 +43,7 @@ def test_it_is_exact_without_the_compiled_kernels(family, plain_kernels):
 @each_family
 @pytest.mark.parametrize(("adapter", "fused"), [("everywhere", 3), ("DoRA", 0)])
 @pytest.mark.parametrize("budget", [0, 1024], ids=["no recording", "recording"])
+@pytest.mark.slow
 def test_checkpointed_layers_are_exact_fused_or_not(family, adapter, fused, budget):
     model = adapted(family, adapter)
     model.activation_checkpointing_enable()

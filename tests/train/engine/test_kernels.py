@@ -97,6 +97,7 @@ def grown(tree, rng, branches):
         (14, 2, 128, None),
     ],
 )
+@pytest.mark.slow
 def test_attention_on_random_trees(build, dtype, heads, key_heads, width, window):
     rng, device = random.Random(0), torch.device("cpu")
     tree = grown(PrefixTree(), rng, 20)

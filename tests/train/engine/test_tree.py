@@ -18,6 +18,7 @@ from tiny import DEVICE, FAMILIES, OTHER_FAMILIES, make_tiny_model
 @pytest.mark.parametrize("adapter", ADAPTERS)
 @pytest.mark.parametrize("family", ["qwen2", "qwen3"])
 @pytest.mark.parametrize("compiled", [True, False], ids=["compiled", "plain"])
+@pytest.mark.slow
 def test_gradients_equal_autograds_for_each_kind_of_weight(family, adapter, compiled, request):
     if not compiled:
         request.getfixturevalue("plain_kernels")
@@ -30,6 +31,7 @@ def test_plain_attention_is_exact_with_a_window_and_with_a_long_start(family, pl
 
 
 @pytest.mark.parametrize("family", safety.FAMILIES)
+@pytest.mark.slow
 def test_every_family_that_is_known_to_be_safe_is(family):
     model = adapted(family, "none").eval()
     assert family in FAMILIES | OTHER_FAMILIES and safety.tree_obstacle(model, 99, False) is None
@@ -59,6 +61,7 @@ def test_long_histories_share_one_tree_only_if_every_layer_is_looked_up(adapter,
 @pytest.mark.parametrize("weights", [torch.bfloat16, torch.float16, torch.float32], ids=str)
 @pytest.mark.parametrize("adapter", ["none", "everywhere"])
 @pytest.mark.parametrize("processor", ["native", "AMX", "emulated"])
+@pytest.mark.slow
 def test_bf16_stays_within_its_rounding(weights, adapter, processor, monkeypatch):
     monkeypatch.setattr(packing, "has_native_bf16", lambda device: processor != "emulated")
     monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: processor == "AMX")

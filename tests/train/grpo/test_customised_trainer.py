@@ -100,6 +100,7 @@ def compare(model, folder, meddle=None, **settings):
     ],
     ids=["reference", "teacher", "step", "substep", "top_p", "hook", "forward"],
 )
+@pytest.mark.slow
 def test_the_update_is_trls(meddle, settings, reason, llama, tmp_path):
     obstacle = compare(llama, tmp_path, meddle, **settings)
     assert reason in obstacle if reason else obstacle is None
@@ -127,6 +128,7 @@ def test_the_update_is_trls(meddle, settings, reason, llama, tmp_path):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_a_design_that_is_not_known_to_be_safe(family, overrides, reason, tmp_path):
     model = save_tiny_model(tmp_path / "model", family, **overrides)
     assert reason in compare(model, tmp_path, disable_dropout=True, temperature=3.0)
@@ -214,6 +216,7 @@ def test_the_update_stays_on_the_tree_with_an_outside_sampler(llama, tmp_path):
     assert compare(llama, tmp_path, sample_elsewhere) is None
 
 
+@pytest.mark.slow
 def test_text_for_a_model_that_can_also_see_stays_on_the_tree(tmp_path):
     vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "patch_size": 8}
     config = Gemma3Config(
@@ -227,6 +230,7 @@ def test_text_for_a_model_that_can_also_see_stays_on_the_tree(tmp_path):
     assert compare(str(tmp_path / "model"), tmp_path, **settings) is None
 
 
+@pytest.mark.slow
 def test_training_leaves_nothing_of_ours_on_the_model_or_the_process(llama, tmp_path):
     def attributes(kind):
         (trainer := build(kind, llama, tmp_path)).train()

@@ -74,6 +74,7 @@ def test_two_processes(llama, tmp_path):
     assert sorted(path.name for path in tmp_path.glob("same-*")) == ["same-0", "same-1"]
 
 
+@pytest.mark.slow
 def test_micro_batches_do_not_change_what_is_computed(llama, tmp_path):
     def computed(micro_batch):
         sizes = {"per_device_train_batch_size": micro_batch, "max_steps": 1}
@@ -107,6 +108,7 @@ def test_the_update_runs_no_layer_forward_again(llama, tmp_path, monkeypatch):
     [({"neftune_noise_alpha": 1}, "NEFTune")],
     ids=str,
 )
+@pytest.mark.slow
 def test_what_the_tree_cannot_serve_takes_trls_path(settings, reason, llama, tmp_path):
     with pytest.warns(UserWarning, match=reason) as caught:
         ours = build(GRPOTrainer, llama, tmp_path, **settings)

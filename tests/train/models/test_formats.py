@@ -118,6 +118,7 @@ def shown(codec, *chat):
 
 
 @pytest.mark.parametrize("template", EVERY_TEMPLATE)
+@pytest.mark.slow
 def test_what_is_taught_reads_back_and_the_prompt_loses_nothing(template):
     codec = codec_with(template)
     for call in CALLS:

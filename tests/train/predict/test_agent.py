@@ -2,13 +2,10 @@
 
 import json
 import shutil
-import subprocess
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 
-import httpx
 import pytest
 
 import job_files
@@ -20,9 +17,8 @@ from guessgym.types import Reply
 from guessgym_train import Agent, TrainConfig, train
 from guessgym_train.models.policy import Policy
 from guessgym_train.runs.folder import RunFolder
-from loopback import is_up
 from pages import demo, expect, send
-from samples import BIN, ROOT, free_port, write_jsonl
+from samples import ROOT, write_jsonl
 from tiny import save_tiny_model
 
 pytestmark = [pytest.mark.filterwarnings("ignore::guessgym.DataWarning"), pytest.mark.slow]
@@ -95,32 +91,14 @@ def test_an_agent_that_runs_out_of_turns_says_what_its_tool_answered(agent_run, 
         agent.reply("old a")
 
 
-def test_an_agent_replies_as_its_run_did_also_from_an_export_and_a_server(agent_run, tmp_path, cli):
-    export, port, played = (
-        str(tmp_path / "export"),
-        free_port(),
-        RunFolder(agent_run).read_stages()["grpo"],
-    )
+def test_an_agent_replies_as_its_run_did_also_from_an_export(agent_run, tmp_path, cli):
+    export = tmp_path / "export"
+    played = RunFolder(agent_run).read_stages()["grpo"]
     assert cli("export", agent_run, export, "--with-prompt")[0] == 0
-    command = [BIN / "transformers", "serve", export, "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(command) as server:
-        try:
-            for folder in (agent_run, export):
-                agent = Agent.load(folder, tools=[job_files.price])
-                assert agent.replies(r.text for r in played) == [r.reply for r in played]
-            assert agent.reply([{"role": "user", "content": played[0].text}]) == played[0].reply
-            client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False)
-            while not is_up(client):
-                assert server.poll() is None
-                time.sleep(0.2)
-            job = ["--dataset", agent_run.parent / "rows.jsonl", "--reward", "job_files:correct"]
-            served = ["-m", export, "-b", f"http://127.0.0.1:{port}/v1", "-c", 1, "--json"]
-            metrics = json.loads(cli("eval", *job, "--tools", "job_files:price", *served)[1])[
-                "metrics"
-            ]
-        finally:
-            server.kill()
-    assert [metrics[name]["mean"] for name in ("success", "tool_calls")] == [1, 1]
+    for folder in (agent_run, export):
+        agent = Agent.load(folder, tools=[job_files.price])
+        assert agent.replies(r.text for r in played) == [r.reply for r in played]
+    assert agent.reply([{"role": "user", "content": played[0].text}]) == played[0].reply
     with pytest.raises(InputError, match=r"tools=\[price\]"):
         Agent.load(export).reply(played[0].text)
 

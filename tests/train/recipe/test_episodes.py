@@ -38,6 +38,7 @@ def flags(tiny_model):
 
 @pytest.mark.parametrize("tree", [True, False], ids=["tree", "TRL's path"])
 @pytest.mark.parametrize("template", [None, FORGETFUL], ids=["plain", "rewriting"])
+@pytest.mark.slow
 def test_the_loss_covers_exactly_the_sampled_ids(template, tree, quick, tiny_model, tmp_path):
     model = shutil.copytree(tiny_model, tmp_path / "model")
     if template:
@@ -72,6 +73,7 @@ def test_history_is_computed_once(quick):
     assert sum(computed) < 1.1 * sum(len(turns[-1][0]) for turns in episodes)
 
 
+@pytest.mark.slow
 def test_a_one_file_env_is_learned_and_shown_whole(flags, tmp_path, cli, monkeypatch):
     shutil.copy(GAMES, tmp_path / "mine.py")
     monkeypatch.chdir(tmp_path)
@@ -102,6 +104,7 @@ def test_a_one_file_env_is_learned_and_shown_whole(flags, tmp_path, cli, monkeyp
     assert status == 2 and "guessgym eval" in errors
 
 
+@pytest.mark.slow
 def test_an_env_that_raises_stops_the_run_and_loses_nothing(flags, tmp_path, cli, monkeypatch):
     flags += ["--env", f"{GAMES}:Noisy", "--max_steps", 4, "--max_eval_examples", 0]
     flags += ["--format_warmup_steps", 0, "--report_to", "none"]
@@ -115,6 +118,7 @@ def test_an_env_that_raises_stops_the_run_and_loses_nothing(flags, tmp_path, cli
     torch.testing.assert_close(*map(load_file, weights), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_two_processes_play_episodes_of_different_lengths(flags, tmp_path):
     flags += ["--env", "CzechBeerHints-v0", "--max_steps", "2", "--format_warmup_steps", "1"]
     flags += ["--prompts_per_step", "3", "--per_device_train_batch_size", "36"]
@@ -162,6 +166,7 @@ def test_an_endless_episode_is_ended_and_counted(server, cli):
     [(f"{GAMES}:Short", {}), ("games:Noisy", {}), ("reasoning-gym/chain_sum", {"size": 40})],
     ids=["no labels", "module", "reasoning-gym"],
 )
+@pytest.mark.slow
 def test_each_kind_of_name_trains_and_audits(name, arguments, flags, tmp_path, cli):
     flags += ["--max_steps", 2, "--format_warmup_steps", 1, "--report_to", "none"]
     assert (
@@ -183,6 +188,7 @@ def test_reasoning_gym_is_scored_by_its_own_scorer_on_unseen_questions():
     assert texts[0].isdisjoint(texts[1])
 
 
+@pytest.mark.slow
 def test_a_task_object_trains(quick):
     task = gymnasium.make("CzechBeer-v0", eval_size=20).unwrapped.task
     assert train(quick(env_args=None), env=task)["task_arguments"]["eval_size"] == 20
@@ -237,6 +243,7 @@ def test_the_examples_are_plain_gymnasium_and_can_be_solved():
     assert sum(r.metrics["success"] for r in rollouts) / 2000 == pytest.approx(15 / 16, abs=0.02)
 
 
+@pytest.mark.slow
 def test_seeds_give_a_mean_a_spread_and_one_report(quick, tmp_path):
     spread = train(quick(seeds="1,2"))["stages"]["grpo"]["reward"]
     runs = [RunFolder(tmp_path / f"run/seed-{seed}").read("summary.json") for seed in (1, 2)]
@@ -247,6 +254,7 @@ def test_seeds_give_a_mean_a_spread_and_one_report(quick, tmp_path):
     assert len(more["values"]) == 3 and more["values"][:2] == spread["values"]
 
 
+@pytest.mark.slow
 def test_an_env_with_a_relative_file_resumes_from_elsewhere(flags, tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "letters.txt").write_text("ab")

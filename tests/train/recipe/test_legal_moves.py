@@ -51,6 +51,7 @@ def credited(game, steps):
     return memory, samples
 
 
+@pytest.mark.slow
 def test_the_values_are_the_exact_ones_and_each_turn_gets_its_own_credit():
     memory, samples = credited(game_of(Crossroads()), 12)
     table = action_values.ActionValues(memory)
@@ -84,11 +85,13 @@ def test_a_line_that_is_little_known_draws_exploration():
     assert upper["new"] - lower["new"] > 3 * (upper["known"] - lower["known"]) > 0
 
 
+@pytest.mark.slow
 def test_the_table_is_bounded(monkeypatch):
     monkeypatch.setattr(action_values, "_MOST_STATES", 30)
     assert len(credited(game_of(TicTacToe()), 2)[0]["states"]) == 30
 
 
+@pytest.mark.slow
 def test_a_game_is_learned_resumed_and_played(quick, tmp_path, cli, browser):
     settings = {"env_id": CROSSROADS, "env_args": None, "dtype": "float32", "learning_rate": 0.01}
     settings |= {"max_eval_examples": 20, "lr_scheduler_type": "constant", "save_steps": 10}
@@ -150,6 +153,7 @@ def test_a_stored_run_follows_an_env_that_has_come_to_list_its_replies(tmp_path)
     assert len(GuessNumber().reset()[1]["legal_replies"]) == 16
 
 
+@pytest.mark.slow
 def test_long_histories_cost_in_proportion_to_their_turns(tiny_model):
     def tokens_a_turn(turns):
         game, computed = game_of(Echo(turns, [f"old {n} red goat" for n in range(50)])), []
@@ -165,6 +169,7 @@ def test_long_histories_cost_in_proportion_to_their_turns(tiny_model):
     assert tokens_a_turn(40) < 3 * tokens_a_turn(4)
 
 
+@pytest.mark.slow
 def test_the_examples_are_plain_gymnasium_and_random_play_scores_what_is_known():
     rng = random.Random(0)
     for env, chance in ((TicTacToe(), 0.585), (FrozenLake(), 0.22), (FrozenLake(True), 0.22)):

@@ -50,6 +50,7 @@ def test_with_exploration_it_is_the_gradient_of_the_rewarded_log_likelihood(
     assert_alike(estimate(trainer), gradient(trainer, exact), 2e-3)
 
 
+@pytest.mark.slow
 def test_without_it_a_prompt_counts_as_often_as_its_answer_is_sampled(quick, task_arguments):
     env = gymnasium.make("CzechBeer-v0", **task_arguments["CzechBeer-v0"])
     task, draws = env.unwrapped.task, 600

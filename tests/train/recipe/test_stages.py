@@ -48,6 +48,7 @@ def terminate_at_call(count, kind, name, monkeypatch):
         (4, Recorder, "evaluate", "checkpoint-2"),
     ],
 )
+@pytest.mark.slow
 def test_a_run_stopped_anywhere_ends_as_an_unbroken_one(
     count, kind, name, saved, quick, tmp_path, monkeypatch
 ):
@@ -66,6 +67,7 @@ def test_a_run_stopped_anywhere_ends_as_an_unbroken_one(
     assert next(steps) == next(steps)
 
 
+@pytest.mark.slow
 def test_a_finished_classifier_goes_on(quick, tmp_path, cli):
     settings = {"max_steps": 0, "format_warmup_steps": 0, "max_eval_examples": -1}
     before = train(quick(supervised_steps=80, learning_rate=0.01, **settings))["stages"]
@@ -79,6 +81,7 @@ def test_a_finished_classifier_goes_on(quick, tmp_path, cli):
     assert min(s["brand_exact_match"] for s in (before["supervised"], after["grpo"])) > 0.7
 
 
+@pytest.mark.slow
 def test_seeds_resume_as_one_run_does(quick, tmp_path, cli, monkeypatch):
     terminate_at_call(3, ImitationTrainer, "lesson", monkeypatch)
     with pytest.raises(KeyboardInterrupt, match=f"checkpoint {tmp_path}/run --seeds 1,2$"):
@@ -103,6 +106,7 @@ def test_a_first_adapter_gets_no_warm_up_unless_asked(trained_run, task_argument
         assert plan_of(config, task).settings.steps["warmup"] == steps
 
 
+@pytest.mark.slow
 def test_rows_without_an_answer_are_no_targets_and_the_others_fit(quick, monkeypatch):
     taught, rows = [], ImitationTrainer.lesson
     monkeypatch.setattr(
@@ -137,6 +141,7 @@ def test_an_outside_samplers_mask_and_log_probabilities_reach_the_loss(quick):
     assert chances[:2].sum(dim=0).tolist() == pytest.approx([1, 2])
 
 
+@pytest.mark.slow
 def test_a_class_named_as_an_installed_task_is_the_users(quick, tmp_path):
     summary = train(quick(env_args=None), WordCount())
     assert "brevity" in summary["stages"]["grpo"] and summary["config"]["scale_rewards"] == "group"
@@ -150,6 +155,7 @@ def test_a_task_trains_alike_by_file_and_by_id(quick):
     assert first | {"env_id": ""} == second | {"env_id": ""}
 
 
+@pytest.mark.slow
 def test_two_processes_imitate_as_one_does(quick, tiny_model, task_arguments, tmp_path):
     settings = {**STEPS, "max_steps": 0, "use_muon": False, "optim": "sgd", "prompts_per_step": 4}
     train(config := quick("one", **settings))
@@ -159,6 +165,7 @@ def test_two_processes_imitate_as_one_does(quick, tiny_model, task_arguments, tm
     assert (tmp_path / "two/supervised/checkpoint-4/episodes_1.pt").exists()
 
 
+@pytest.mark.slow
 def test_a_call_leaves_the_process_as_it_was(quick, tmp_path, monkeypatch):
     def state():
         handlers = list(map(signal.getsignal, (signal.SIGINT, signal.SIGTERM)))

@@ -76,6 +76,7 @@ def test_wandb_holds_every_point_on_one_axis(trained_run):
     assert any(record.artifact.type == "model" for record in wandb_files.records(log))
 
 
+@pytest.mark.slow
 def test_plain_peft_and_the_export_give_the_runs_own_replies(
     trained_run, task_arguments, tmp_path, cli
 ):
@@ -107,6 +108,7 @@ def test_guess_needs_only_the_run_folder(trained_run, tmp_path, cli):
     assert sum(guess["probability"] for guess in guesses) == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_the_warm_up_does_not_depend_on_the_labels(quick, tmp_path):
     rows = beer_rows()
     held_out = write_jsonl(tmp_path / "eval.jsonl", rows[:1])
@@ -159,6 +161,7 @@ def test_a_numeric_task_samples_its_grid_and_explores_to_the_reward(quick):
     ]
 
 
+@pytest.mark.slow
 def test_a_wrapped_env_decides_what_is_learned(quick, task_arguments, trained_run):
     class PaysForZubr(gymnasium.Wrapper):
         def step(self, action):
@@ -174,6 +177,7 @@ def test_a_wrapped_env_decides_what_is_learned(quick, task_arguments, trained_ru
     assert stages["base"]["reward"] < 0.5 and stages["grpo"]["reward"] > 0.9
 
 
+@pytest.mark.slow
 def test_supervised_steps_are_their_own_stage(quick):
     summary = train(
         quick(
@@ -190,6 +194,7 @@ def test_supervised_steps_are_their_own_stage(quick):
     )
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_run_and_not_the_split(quick, tmp_path):
     hashes = {
         train(quick(name, seed=seed))["data_hash"] for name, seed in (("a", 1), ("b", 1), ("c", 2))
@@ -199,6 +204,7 @@ def test_the_seed_decides_the_run_and_not_the_split(quick, tmp_path):
 
 
 @pytest.mark.parametrize("task", [*VERIFIERS_IDS, "czech-beer-brand-name"])
+@pytest.mark.slow
 def test_every_task_trains(task, tmp_path, tiny_model, task_arguments, cli):
     arguments = task_arguments.get(task, task_arguments["CzechBeer-v0"])
     flags = [
@@ -315,6 +321,7 @@ def test_presets_parse_and_name_real_arguments(preset):
         assert open_game(config.env_id, arguments, for_eval).size("eval")
 
 
+@pytest.mark.slow
 def test_a_stuck_run_names_the_settings(quick):
     with pytest.warns(DataWarning) as caught:
         train(
@@ -352,6 +359,7 @@ def test_muon_agrees_with_torchs():
     assert (ours - theirs).norm() < 0.05 * theirs.norm()
 
 
+@pytest.mark.slow
 def test_bfloat16_weights_train_and_their_adapter_counts(quick, trained_run, tmp_path):
     config = quick(
         dtype="bfloat16", init_adapter=str(trained_run), format_warmup_steps=0, max_eval_examples=-1

@@ -55,6 +55,7 @@ def assert_same_adapter(first, second, atol=0.0):
     ],
     ids=["plain", "kl and accumulation", "cached layers", "iterations", "spread out", "turns"],
 )
+@pytest.mark.slow
 def test_two_steps_and_two_more_equal_four(flags, extra, atol, tmp_path, cli):
     straight, paused = tmp_path / "straight", tmp_path / "paused"
     assert (
@@ -108,6 +109,7 @@ def test_a_resume_that_would_spoil_the_run_is_refused(
     ],
     ids=["SIGTERM", "Ctrl-C under accelerate"],
 )
+@pytest.mark.slow
 def test_a_signal_saves_a_checkpoint_and_wandb_continues(flags, launcher, number, tmp_path, cli):
     command = [
         *launcher,
@@ -137,6 +139,7 @@ def test_a_signal_saves_a_checkpoint_and_wandb_continues(flags, launcher, number
     assert steps == list(range(1, last + 1)) or (number == signal.SIGINT and steps[-1] == last)
 
 
+@pytest.mark.slow
 def test_kill_9_during_a_save_leaves_the_previous_checkpoint(flags, tmp_path, cli):
     flags = [
         *flags,
@@ -166,6 +169,7 @@ def test_kill_9_during_a_save_leaves_the_previous_checkpoint(flags, tmp_path, cl
     assert_same_adapter(tmp_path / "a", tmp_path / "b", atol=1e-5)
 
 
+@pytest.mark.slow
 def test_two_processes_end_with_equal_weights_though_one_has_no_advantage(flags, tmp_path):
     settings = [
         "--output_dir",

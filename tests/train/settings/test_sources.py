@@ -80,6 +80,7 @@ def model_of_size(tmp_path):
     return make
 
 
+@pytest.mark.slow
 def test_a_larger_model_gets_a_lower_rate_and_smaller_batches(model_of_size, monkeypatch):
     monkeypatch.setattr(sizing, "free_memory_mb", lambda device: 1e6)
     flags = ["--model_name_or_path", model_of_size(2048, 24)]
