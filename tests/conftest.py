@@ -39,6 +39,7 @@ os.environ.update(
 )
 # Many tests start a command, and each would otherwise compile the project anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["PYTHONPATH"] = str(Path(__file__).parent / "support/startup")
 if "GUESSGYM_TEST_DEVICE" not in os.environ:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 # A suite started in the background ignores Ctrl-C, and the commands it tests would inherit that.

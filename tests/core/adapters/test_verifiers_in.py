@@ -14,6 +14,7 @@ from samples import BIN, ROOT, read_jsonl
 pytestmark = pytest.mark.slow
 
 FOREIGN = ROOT / "tests/support/foreign"
+PYTHONPATH = f"{FOREIGN}:{os.environ['PYTHONPATH']}"
 
 
 @pytest.fixture(params=["new_style", "old_style"])
@@ -32,7 +33,7 @@ def guessgym(request, tmp_path, monkeypatch, cli):
         arguments += ["--env_args", json.dumps({"kind": kind, **more}), *map(str, flags)]
         if not old and kind != "raising":  # in this process, which saves importing it all again
             return subprocess.CompletedProcess(arguments, *cli(command, *arguments))
-        environment = {**os.environ, "PYTHONPATH": str(FOREIGN)}
+        environment = {**os.environ, "PYTHONPATH": PYTHONPATH}
         options = {"capture_output": True, "text": True, "timeout": 200, "cwd": tmp_path}
         line = [folder / "python", "-c", start, command, *arguments]
         return subprocess.run(line, env=environment, **options)
@@ -60,7 +61,7 @@ def test_it_is_played_and_scored_by_its_own_rubric(guessgym, kind, turns, server
 
 
 def test_episodes_that_are_given_up_leave_nothing_waiting(tmp_path):
-    environment = {**os.environ, "PYTHONPATH": str(FOREIGN), "HOME": str(tmp_path)}
+    environment = {**os.environ, "PYTHONPATH": PYTHONPATH, "HOME": str(tmp_path)}
     line = [BIN / "guessgym", "audit", "verifiers/new_style"]
     result = subprocess.run(line, env=environment, capture_output=True, text=True, timeout=200)
     assert result.stdout and "Task" not in result.stderr

@@ -114,7 +114,6 @@ def either_vf_eval(request):
     [
         *[(name, "vf_eval") for name in VERIFIERS_IDS if "Hints" not in name],
         ("CzechBeer-v0", "legacy_vf_eval"),
-        ("NighttimeLights-v0", "legacy_vf_eval"),
     ],
     indirect=["either_vf_eval"],
 )
