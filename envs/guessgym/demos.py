@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from guessgym.calls import Message, calls_of, read_chat
 from guessgym.data.chats.cells import as_context
@@ -22,7 +22,7 @@ from guessgym.play import openings
 from guessgym.replies import split_reasoning
 from guessgym.rewards.calls import NO_CALLS, CallsReward
 from guessgym.rollouts import scripted
-from guessgym.task import SPLITS, Example, Messages, fingerprints_of, text_of
+from guessgym.task import SPLITS, Example, Messages, Task, fingerprints_of, text_of
 from guessgym.tools.fitting import Schema, check_calls, misfit_of_calls, with_fitted_calls
 from guessgym.types import Case, ToolSchema
 
@@ -100,7 +100,9 @@ def with_system_prompt_of_demos(path: str, game: Game, encoding: str | None = No
 
 
 def demos_of_rows(game: Game) -> list[Demo]:
-    """Return the demos that a job's train rows are themselves, which may be none."""
+    """Return the demos that the train rows are themselves, which may be none."""
+    if game.task and game.task.shows_its_work:
+        return [_of_gold_reply(game.task, example) for example in game.task.examples("train")]
     if not isinstance(game, JobGame):
         return []
     lessons = _Lessons(game)
@@ -129,6 +131,15 @@ def without_held_back(demos: Sequence[Demo], held_back: Collection[str]) -> list
     if demos and not kept:
         raise InputError("Every demo is of a row that is held back. Lower --validation_size.")
     return kept
+
+
+def _of_gold_reply(task: Task[Any], example: Example) -> Demo:
+    return Demo(
+        example.where or example.id,
+        task.messages(example),
+        [{"role": "assistant", "content": task.gold_reply(example)}],
+        fingerprints=frozenset(fingerprints_of(example)),
+    )
 
 
 def _warn_of_held_out(places: Sequence[str]) -> None:

@@ -159,6 +159,7 @@ class Task(ABC, Generic[ConfigT]):
     # Defaults that the Gymnasium id brings and the verifiers id does not.
     gymnasium_defaults: ClassVar[Mapping[str, Any]] = {}
     learns_from_labels: ClassVar[bool] = True  # if it has any; false gives it plain GRPO
+    shows_its_work: ClassVar[bool] = False  # then the gold replies to train are its demos
     training_settings: ClassVar[Mapping[str, Any]] = {}  # defaults of `TrainConfig` that suit it
 
     def __init__(self, **arguments: Any) -> None:
