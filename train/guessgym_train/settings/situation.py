@@ -62,6 +62,7 @@ class DemoNeeds:
     steps: int
     most_turns: int
     longest_reply: int  # In tokens.
+    rows_left: int  # So many rows of train have no demo.
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from guessgym.registry import parse_task_arguments
-from guessgym_train.settings import batch, fitting, replies, sizing
+from guessgym_train.settings import batch, fitting, replies, searching, sizing
 from guessgym_train.settings.checks import check_against_game, check_launch
 from guessgym_train.settings.config import DEFAULTS_WITHOUT_LABELS, JOB_SETTINGS
 from guessgym_train.settings.draft import Draft
@@ -114,6 +114,7 @@ SOURCES: tuple[Source, ...] = (
     preset,
     starting_point,
     demos,
+    searching.rows_without_demos,
     sizing.model_size,
     fitting.fit_to_data,
     replies.reply_length,

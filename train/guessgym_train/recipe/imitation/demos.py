@@ -8,7 +8,7 @@ from guessgym.demos import Demo
 from guessgym.errors import warn
 from guessgym.game import Game
 from guessgym.play import latest
-from guessgym.task import Messages
+from guessgym.task import Messages, fingerprints_of
 from guessgym_train.engine.base import Pair
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.recipe.imitation.copying import FEW_DEMOS, CopiedValues
@@ -54,7 +54,20 @@ def needs_of(demos: Sequence[Demo], game: Game, codec: ChatCodec) -> DemoNeeds |
         steps=max(math.ceil(rows_shown / _DEMOS_PER_STEP), least_steps),
         most_turns=max(len(turns) for turns in turns_by_demo),
         longest_reply=max(len(reply) for turns in turns_by_demo for _, reply in turns),
+        rows_left=len(without_a_demo(range(game.size("train")), demos, game)),
     )
+
+
+def without_a_demo(positions: Sequence[int], demos: Sequence[Demo], game: Game) -> list[int]:
+    """Return those of the positions in train whose rows no demo answers."""
+    if not game.has_examples or not demos:
+        return list(positions)
+    in_demos = {each for demo in demos for each in demo.fingerprints}
+    return [
+        position
+        for position in positions
+        if in_demos.isdisjoint(fingerprints_of(game.example("train", position)))
+    ]
 
 
 def warn_of_untaught_reasoning(demos: Sequence[Demo], codec: ChatCodec) -> None:

@@ -15,12 +15,12 @@ from guessgym.evaluation.statistics import curve_point
 from guessgym.metrics import GRADED
 from guessgym.play import openings, play
 from guessgym.rollouts import Rollout, as_scored, headline_metric, record
-from guessgym.task import fingerprints_of
 from guessgym.terminal import note
 from guessgym.types import Answer, Case, Episode, Player, Reply
 from guessgym_train.grpo.samples import SampleTrainer
 from guessgym_train.models.hardware import return_freed_memory
 from guessgym_train.models.policy import Policy
+from guessgym_train.recipe.imitation.demos import without_a_demo
 from guessgym_train.recipe.launch.processes import is_main_process, run_and_share_errors
 from guessgym_train.recipe.policy import exact_policy
 from guessgym_train.recipe.preparation import Plan
@@ -270,17 +270,9 @@ def _sample_of_practice(plan: Plan) -> list[Case]:
     """Return rows of train on which to compare stages. A demo's own row would flatter the demos."""
     limit = plan.settings.max_eval_examples
     count = _MOST_TRAIN_ROWS if limit < 0 else min(max(limit, _FEWEST_TRAIN_ROWS), _MOST_TRAIN_ROWS)
-    game = plan.game
-    positions = plan.train_rows.practice
-    if game.has_examples and plan.demos:
-        in_demos = {each for demo in plan.demos for each in demo.fingerprints}
-        others = [
-            position
-            for position in positions
-            if in_demos.isdisjoint(fingerprints_of(game.example("train", position)))
-        ]
-        positions = others or positions
-    return game.sample_among("train", positions, count)
+    practice = plan.train_rows.practice
+    positions = without_a_demo(practice, plan.demos, plan.game) or practice
+    return plan.game.sample_among("train", positions, count)
 
 
 def _after_moves(
