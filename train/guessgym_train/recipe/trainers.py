@@ -10,7 +10,7 @@ from transformers import PrinterCallback, ProgressCallback
 from guessgym.errors import InputError
 from guessgym_train.grpo.samples import SampleTrainer
 from guessgym_train.models.policy import Policy
-from guessgym_train.recipe.imitation.demos import demo_learning_rate, worked_examples
+from guessgym_train.recipe.imitation.demos import worked_examples
 from guessgym_train.recipe.imitation.labels import true_labels
 from guessgym_train.recipe.imitation.trainer import ImitationTrainer
 from guessgym_train.recipe.imitation.warmup import random_play
@@ -76,7 +76,7 @@ def _imitation_trainer(stage: str, policy: Policy, plan: Plan, folder: Path) -> 
     elif stage == "demos":
         teacher = worked_examples(plan.demos, game, policy.codec)
         schedule = Schedule(game, range(len(plan.demos)), settings.seed)
-        learning_rate = demo_learning_rate(learning_rate)
+        learning_rate = settings.demo_learning_rate
     else:
         teacher = true_labels(game, policy.codec, settings.prompts_per_generation)
         labelled = [position for position in practice if game.example("train", position).answer]

@@ -81,6 +81,9 @@ def _upgraded_run(run: Json) -> Json:
     run.pop("ignores_legal_replies", None)
     settings.pop("curriculum", None)
     settings |= {"constrain": False, "quantize": "none", "tool_prompt": "full"}
+    if settings.get("demos"):
+        rate = settings["learning_rate"]
+        settings["demo_learning_rate"] = max(rate, min(4 * rate, 3e-3))
     stable_split = bool(arguments.pop("stable_split", False))
     run["earlier_release"] = {"version": version, "stable_split": stable_split}
     return run | {"sources": {}, "base_fingerprint": None}

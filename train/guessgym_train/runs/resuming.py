@@ -137,6 +137,8 @@ def _fixed_settings(earlier: RunFolder, checkpoint: Checkpoint) -> dict[str, Any
     fixed = {
         name: before[name] for name in (*_FIXED_BY_A_CHECKPOINT, *steps_done) if name in before
     }
+    if checkpoint.stage == "demos":
+        fixed["demo_learning_rate"] = before["demo_learning_rate"]
 
     adapter_config = json.loads((checkpoint.path / "adapter_config.json").read_bytes())
     base = adapter_config["base_model_name_or_path"]

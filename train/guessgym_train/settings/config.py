@@ -122,6 +122,7 @@ class TrainConfig(GRPOConfig):
         20, "Steps that teach the format.", without_labels=12, least=0
     )
     demo_steps: int | None = _setting(None, "By default they follow from the demos.", least=0)
+    demo_learning_rate: float | None = _setting(None, "By default it follows from them.", least=0)
     supervised_steps: int = _setting(0, "Steps on true labels before GRPO.", least=0)
     max_steps: int = _setting(240, "GRPO steps; -1 to go by num_train_epochs.", without_labels=150)
     prompts_per_step: int = _setting(20, "Unless a batch size is given.", without_labels=8, least=1)

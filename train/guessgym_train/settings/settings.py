@@ -34,6 +34,7 @@ class Settings(TrainConfig):
     objective: str
     history: str
     demo_steps: int
+    demo_learning_rate: float  # If there are demos.
     max_completion_length: int
 
     @classmethod

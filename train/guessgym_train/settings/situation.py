@@ -59,7 +59,9 @@ class BaseModel:
 class DemoNeeds:
     """What a run's demos call for."""
 
-    steps: int
+    count: int
+    copy_values: bool  # Their replies have values that are taken word for word from the prompts.
+    tokens_per_step: int
     most_turns: int
     longest_reply: int  # In tokens.
     rows_left: int  # So many rows of train have no demo.

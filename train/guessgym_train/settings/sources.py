@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from guessgym.registry import parse_task_arguments
-from guessgym_train.settings import batch, fitting, replies, searching, sizing
+from guessgym_train.settings import batch, fitting, imitation, replies, searching, sizing
 from guessgym_train.settings.checks import check_against_game, check_launch
 from guessgym_train.settings.config import DEFAULTS_WITHOUT_LABELS, JOB_SETTINGS
 from guessgym_train.settings.draft import Draft
@@ -70,17 +70,15 @@ def starting_point(draft: Draft, situation: Situation) -> None:
         draft.overrule({"format_warmup_steps": 0}, because)
 
 
-def demos(draft: Draft, situation: Situation) -> None:
-    """Demos say how long to imitate, and how many turns an episode with tools needs."""
+def tools_of_demos(draft: Draft, situation: Situation) -> None:
+    """Demos teach the tools, and show how many turns an episode with them needs."""
     needs = situation.demos
-    if needs is None:
-        draft.choose({"demo_steps": 0}, "there are no demos")
+    if needs is None or not situation.game.tools:
         return
-    draft.fill({"demo_steps": needs.steps}, "it follows from the demos")
-    if situation.game.tools and not draft["init_adapter"]:
+    if not draft["init_adapter"]:
         draft.fill({"tool_prompt": "short"}, "the demos teach a fixed set of tools")
-    if situation.game.tools:  # A model that errs tends to go on erring.
-        draft.fill({"max_turns": needs.most_turns + 1}, "it follows from the demos")
+    # A model that errs tends to go on erring, so it gets only one turn to spare.
+    draft.fill({"max_turns": needs.most_turns + 1}, "it follows from the demos")
 
 
 def objective(draft: Draft, situation: Situation) -> None:
@@ -113,9 +111,10 @@ SOURCES: tuple[Source, ...] = (
     legal_replies,
     preset,
     starting_point,
-    demos,
+    tools_of_demos,
     searching.rows_without_demos,
     sizing.model_size,
+    imitation.steps_and_rate,
     fitting.fit_to_data,
     replies.reply_length,
     objective,

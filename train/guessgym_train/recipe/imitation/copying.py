@@ -14,10 +14,10 @@ from transformers import PreTrainedTokenizerBase
 
 from guessgym.calls import calls_of
 from guessgym.task import Messages, text_of
+from guessgym_train.settings.imitation import FEW_DEMOS
 
 _LEAST_VALUES = 4  # So many must show a field to be copied.
-_SWAPPED_SHARE = 0.75
-FEW_DEMOS = 64  # With more, the share falls: their own values vary enough, and carry meaning.
+_SWAPPED_SHARE = 0.75  # It falls with many demos, whose own values vary enough and carry meaning.
 _STRUCTURE_OF_A_MESSAGE = ("role", "type", "id", "tool_call_id", "name")
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _TOKEN_THAT_IS_A_WORD = re.compile(r" [A-Za-z][a-z]{3,}")

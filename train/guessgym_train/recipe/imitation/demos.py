@@ -1,6 +1,5 @@
 """The teacher of the demos stage, which shows the user's worked examples."""
 
-import math
 import random
 from collections.abc import Sequence
 
@@ -10,21 +9,13 @@ from guessgym.game import Game
 from guessgym.play import latest
 from guessgym.task import Messages, fingerprints_of
 from guessgym_train.engine.base import Pair
+from guessgym_train.engine.tree.trie import count_nodes
 from guessgym_train.models.codec import ChatCodec
-from guessgym_train.recipe.imitation.copying import FEW_DEMOS, CopiedValues
+from guessgym_train.recipe.imitation.copying import CopiedValues
 from guessgym_train.recipe.imitation.trainer import Teacher
 from guessgym_train.recipe.practice.schedule import Schedule
+from guessgym_train.settings.imitation import DEMOS_PER_STEP
 from guessgym_train.settings.situation import DemoNeeds
-
-_DEMOS_PER_STEP = 16
-_EPOCHS = 3
-_MOST_ROWS_SHOWN = 6400  # That is about fifteen minutes on two cores, for short rows.
-_STEPS_TO_LEARN_A_FORM = 24
-_STEPS_TO_LEARN_TO_COPY = 64
-
-# A few steps must teach a form, and GRPO's learning rate is too low for that.
-_RATE_FACTOR = 4
-_HIGHEST_RATE = 3e-3
 
 
 def worked_examples(demos: Sequence[Demo], game: Game, codec: ChatCodec) -> Teacher:
@@ -33,7 +24,7 @@ def worked_examples(demos: Sequence[Demo], game: Game, codec: ChatCodec) -> Teac
 
     def teach(schedule: Schedule, rng: random.Random) -> list[Pair]:
         turns = []
-        for case in schedule.take(min(len(demos), _DEMOS_PER_STEP)):
+        for case in schedule.take(min(len(demos), DEMOS_PER_STEP)):
             demo = demos[case.position]
             turns += _turns(demo, copied.varied(demo.messages, rng), codec, game.history)
         return turns
@@ -45,13 +36,13 @@ def needs_of(demos: Sequence[Demo], game: Game, codec: ChatCodec) -> DemoNeeds |
     """Return what the settings must allow for, so that the demos can be learned and followed."""
     if not demos:
         return None
-    least_steps = _STEPS_TO_LEARN_A_FORM
-    if len(demos) <= FEW_DEMOS and _copied_values(demos, game, codec).fields:
-        least_steps = _STEPS_TO_LEARN_TO_COPY
-    rows_shown = min(_EPOCHS * len(demos), _MOST_ROWS_SHOWN)
     turns_by_demo = [_turns(demo, demo.messages, codec, "all") for demo in demos]
+    one_step = random.Random(0).sample(turns_by_demo, min(len(demos), DEMOS_PER_STEP))
+    sequences = [prompt + reply for turns in one_step for prompt, reply in turns]
     return DemoNeeds(
-        steps=max(math.ceil(rows_shown / _DEMOS_PER_STEP), least_steps),
+        count=len(demos),
+        copy_values=bool(_copied_values(demos, game, codec).fields),
+        tokens_per_step=count_nodes(sorted(sequences)),
         most_turns=max(len(turns) for turns in turns_by_demo),
         longest_reply=max(len(reply) for turns in turns_by_demo for _, reply in turns),
         rows_left=len(without_a_demo(range(game.size("train")), demos, game)),
@@ -82,12 +73,6 @@ def _copied_values(demos: Sequence[Demo], game: Game, codec: ChatCodec) -> Copie
     if not game.tools:
         schemas += [demo.tools for demo in demos]
     return CopiedValues([demo.messages for demo in demos], codec.tokenizer, schemas)
-
-
-def demo_learning_rate(rate_of_grpo: float) -> float:
-    """Return the learning rate of the demos stage."""
-    raised = min(_RATE_FACTOR * rate_of_grpo, _HIGHEST_RATE)
-    return max(rate_of_grpo, raised)
 
 
 def _turns(demo: Demo, chat: Messages, codec: ChatCodec, history: str | None) -> list[Pair]:

@@ -1,4 +1,4 @@
-"""A job whose rows mostly lack a demo gets the steps and the search to find their replies."""
+"""The settings that follow from how many demos a job has, and how many of its rows have none."""
 
 import json
 import sqlite3
@@ -70,3 +70,9 @@ def test_a_resumed_run_searches_as_it_began(job, tmp_path):
     for name in ("objective", "generation_kwargs", "num_generations"):
         assert resumed["config"][name] == first["config"][name]
     assert first["config"]["generation_kwargs"]["temperature"] > 1
+
+
+@pytest.mark.parametrize(("demos", "steps", "rate"), [(64, 24, 2e-3), (160, 60, 8e-4)])
+def test_many_demos_get_more_epochs_at_a_lower_rate(job, demos, steps, rate):
+    settings = plan_of(job(200, demos=demos)).settings
+    assert (settings.demo_steps, settings.demo_learning_rate) == (steps, pytest.approx(rate))
