@@ -1,10 +1,11 @@
-"""The settings that follow from how many demos a job has, and how many of its rows have none."""
+"""Which demos a job is taught, and the settings that follow from them."""
 
 import json
 import sqlite3
 
 import pytest
 
+from guessgym import DataWarning, InputError
 from guessgym_train import TrainConfig, train
 from recipe_parts import plan_of
 
@@ -76,3 +77,16 @@ def test_a_resumed_run_searches_as_it_began(job, tmp_path):
 def test_many_demos_get_more_epochs_at_a_lower_rate(job, demos, steps, rate):
     settings = plan_of(job(200, demos=demos)).settings
     assert (settings.demo_steps, settings.demo_learning_rate) == (steps, pytest.approx(rate))
+
+
+def test_a_demo_that_breaks_the_grammar_is_not_taught(job, tmp_path):
+    grammar = tmp_path / "query.lark"
+    grammar.write_text('start: "SELECT " /[0-2]/')
+    with pytest.warns(DataWarning, match=r"1 demos break --grammar.*line 4"):
+        plan = plan_of(job(20, grammar=str(grammar)))
+    taught = [demo.completion[0]["content"] for demo in plan.demos]
+    assert taught == ["SELECT 0", "SELECT 1", "SELECT 2"]
+
+    grammar.write_text('start: "yes" | "no"')
+    with pytest.raises(InputError, match="No demo's reply follows --grammar"):
+        plan_of(job(20, grammar=str(grammar)))

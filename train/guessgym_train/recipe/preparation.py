@@ -21,7 +21,11 @@ from guessgym_train.models import loading
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.models.policy import context_of
 from guessgym_train.models.vision import codec_for, require_sight
-from guessgym_train.recipe.imitation.demos import needs_of, warn_of_untaught_reasoning
+from guessgym_train.recipe.imitation.demos import (
+    needs_of,
+    warn_of_untaught_reasoning,
+    within_grammar,
+)
 from guessgym_train.recipe.practice.holding_back import TrainRows, hold_back, too_long
 from guessgym_train.recipe.rules import find_rule
 from guessgym_train.runs import migrations
@@ -108,6 +112,7 @@ def prepare(request: Request, game: Game) -> Plan:
     demos = demos_of_rows(game)
     if request["demos"]:
         demos += read_demos(request["demos"], game, request["encoding"])
+    demos = within_grammar(demos, game)
     warn_of_untaught_reasoning(demos, codec)
 
     situation = Situation(request, game, base, model_config, codec, needs_of(demos, game, codec))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 import llguidance.hf
@@ -88,6 +88,19 @@ class _Vocabulary:
 def json_rule(schema: Mapping[str, object]) -> str:
     """Return the body of a Lark rule for JSON that fits the schema, as for a call's arguments."""
     return "%json " + json.dumps({"x-guidance": _JSON_SPACING, **schema})
+
+
+def fitting_texts(source: str, texts: Iterable[str]) -> set[str]:
+    """Return those of the texts that a grammar in Lark's notation describes."""
+    matcher = LLMatcher(LLTokenizer("byte"), LLMatcher.grammar_from_lark(source), log_level=0)
+    _check(matcher)
+    fitting = set()
+    for text in texts:
+        parse = matcher.deep_copy()
+        spelling = list(text.encode(errors="replace"))
+        if parse.try_consume_tokens(spelling) == len(spelling) and parse.is_accepting():
+            fitting.add(text)
+    return fitting
 
 
 class Grammar:

@@ -3,12 +3,15 @@
 import random
 from collections.abc import Sequence
 
+from guessgym.calls import calls_of
 from guessgym.demos import Demo
-from guessgym.errors import warn
+from guessgym.errors import InputError, first_few, warn
 from guessgym.game import Game
 from guessgym.play import latest
+from guessgym.replies import split_reasoning
 from guessgym.task import Messages, fingerprints_of
 from guessgym_train.engine.base import Pair
+from guessgym_train.engine.constraints.grammar import GrammarError, fitting_texts
 from guessgym_train.engine.tree.trie import count_nodes
 from guessgym_train.models.codec import ChatCodec
 from guessgym_train.recipe.imitation.copying import CopiedValues
@@ -59,6 +62,31 @@ def without_a_demo(positions: Sequence[int], demos: Sequence[Demo], game: Game) 
         for position in positions
         if in_demos.isdisjoint(fingerprints_of(game.example("train", position)))
     ]
+
+
+def within_grammar(demos: Sequence[Demo], game: Game) -> list[Demo]:
+    """Return the demos whose replies follow `--grammar`. The policy could not give the others."""
+    if not game.reply_form or not game.reply_form.grammar:
+        return list(demos)
+    replies = {reply for demo in demos for reply in _answers_in(demo)}
+    try:
+        fitting = fitting_texts(game.reply_form.grammar, replies)
+    except GrammarError:  # It may name the model's own tokens. If it is broken, sampling says so.
+        return list(demos)
+
+    kept = [demo for demo in demos if _answers_in(demo) <= fitting]
+    misfits = [demo.where for demo in demos if not _answers_in(demo) <= fitting]
+    if misfits and not kept:
+        raise InputError(f"No demo's reply follows --grammar: {first_few(misfits, 3)}.")
+    if misfits:
+        warn(f"{len(misfits)} demos break --grammar, and are not taught: {first_few(misfits, 3)}.")
+    return kept
+
+
+def _answers_in(demo: Demo) -> set[str]:
+    """Return the demo's replies that call no tool, without their reasoning."""
+    turns = [turn for turn in demo.completion if turn["role"] == "assistant" and not calls_of(turn)]
+    return {split_reasoning(turn["content"])[0].strip() for turn in turns}
 
 
 def warn_of_untaught_reasoning(demos: Sequence[Demo], codec: ChatCodec) -> None:
