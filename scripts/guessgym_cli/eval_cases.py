@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from guessgym.errors import InputError, warn
 from guessgym.game import REPLY_TOKENS, Game
-from guessgym.jobs.game import JOB
+from guessgym.jobs.game import JOB, JobGame
 from guessgym.registry import find_task
 from guessgym.types import Case
 from guessgym_cli import options
@@ -16,6 +16,7 @@ from guessgym_train.runs.reopening import is_own_env, reopen, what_changed
 from guessgym_train.runs.rows import trained_on, unseen_cases
 
 _TRAIN_EXAMPLES = 200
+_TOKENS_OF_CALLS = 512  # One reply may hold several, each with its arguments in JSON.
 
 
 class Subject(NamedTuple):
@@ -96,4 +97,20 @@ def reply_limit(model: str, subject: Subject) -> int:
         longest_answer = max(
             (len(each.encode(errors="replace")) + 1 for each in replies), default=0
         )
-    return max(REPLY_TOKENS, in_training, longest_answer)
+    is_untrained = not card and not Path(model, "adapter_config.json").exists()
+    for_calls = _room_for_calls(model) if is_untrained and _may_make_calls(game) else 0
+    return max(REPLY_TOKENS, in_training, longest_answer, for_calls)
+
+
+def _room_for_calls(model: str) -> int:
+    """Return a limit for replies with calls, which leaves most of the context to the prompt."""
+    from guessgym_train.models.loading import load_config  # These import torch.
+    from guessgym_train.models.policy import context_of
+
+    context = context_of(load_config(model))
+    return min(_TOKENS_OF_CALLS, context // 4) if context else _TOKENS_OF_CALLS
+
+
+def _may_make_calls(game: Game) -> bool:
+    """Tell whether any row of a job has tools."""
+    return isinstance(game, JobGame) and any(game.tools_of(each) for each in game.rows.eval)

@@ -9,7 +9,8 @@ import pytest
 from guessgym.evaluation.statistics import estimate
 from guessgym_train.runs.folder import RunFolder
 from loopback import completion, failure, prompt_of
-from samples import read_jsonl
+from samples import read_jsonl, write_jsonl
+from tiny import save_tiny_model
 
 KEY = "sk-test-0123456789"
 
@@ -164,3 +165,16 @@ def test_eval_says_what_to_raise_for_more_examples(count, warned, server, cli):
     flags = ["-m", "m", "-b", server.url, "-n", count, "-a", {"num_examples": 200}]
     said = cli("eval", "word_count", *flags)[2]
     assert ("eval has 40 examples. For more, raise num_examples" in said) == warned
+
+
+@pytest.mark.filterwarnings("ignore::guessgym.DataWarning")
+@pytest.mark.parametrize(("context", "limit"), [(8192, 512), (1024, 256)])
+def test_an_untrained_model_gets_room_for_several_calls(context, limit, tmp_path, cli):
+    model = save_tiny_model(tmp_path / "model", max_position_embeddings=context)
+    tools = [{"type": "function", "function": {"name": "ring"}}]
+    call = [{"name": "ring", "arguments": {}}]
+    rows = [{"prompt": f"Ring {n}", "tools": tools, "answer": call} for n in range(5)]
+    job = ["--dataset", write_jsonl(tmp_path / "rows.jsonl", rows), "--reward", "calls"]
+    status, _, _ = cli("eval", *job, "-m", model, "-o", tmp_path / "saved")
+    stored = json.loads((tmp_path / "saved/evaluation.json").read_text())
+    assert (status, stored["settings"]["max_tokens"]) == (0, limit)
