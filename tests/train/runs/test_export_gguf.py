@@ -7,6 +7,7 @@ import gguf
 import openai
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 from transformers import LlamaTokenizer, PreTrainedTokenizerFast
 from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
@@ -175,8 +176,26 @@ def test_ollama_computes_what_the_adapter_does(
     assert cli("export", adapter, out, "--quantize", quantize, "--ollama", "family")[0] == 0
     types = {each.name: each.tensor_type.name for each in gguf.GGUFReader(out).tensors}
     assert types["blk.0.attn_q.weight"] == quantize.upper()
+    assert_served_alike(ollama_client, "family", adapter, 0.01 if quantize == "f16" else 0.1)
 
-    request = {"model": "family", "prompt": TEXT, "raw": True, "stream": False, "keep_alive": 0}
+
+def test_activations_beyond_the_range_of_f16_are_served_rightly(ollama_client, tmp_path, cli):
+    adapter = save_adapter(tmp_path, tokenizer=tiny_tokenizer())
+    # This changes no result, but the feed-forward layers get numbers of over 100,000 inside.
+    scales = {"up_proj": 2.0**15, "down_proj": 2.0**-15}
+    for file in tmp_path.glob("*/*.safetensors"):
+        tensors = {name: tensor.clone() for name, tensor in load_file(file).items()}
+        for name, tensor in tensors.items():
+            for layer, scale in scales.items():
+                if layer in name and "lora_A" not in name:
+                    tensor *= scale
+        save_file(tensors, file, {"format": "pt"})
+    assert cli("export", adapter, tmp_path / "large.gguf", "--ollama", "large")[0] == 0
+    assert_served_alike(ollama_client, "large", adapter, 0.02)
+
+
+def assert_served_alike(ollama_client, name, adapter, tolerance):
+    request = {"model": name, "prompt": TEXT, "raw": True, "stream": False, "keep_alive": 0}
     request |= {"logprobs": True, "top_logprobs": 5, "options": {"num_predict": 1, "num_thread": 1}}
     # Ollama holds back half of a character, so the reply is made to begin with a brace.
     reply = post(ollama_client, "/api/generate", format="json", **request)
@@ -186,7 +205,7 @@ def test_ollama_computes_what_the_adapter_does(
     tokens = loaded.encode(TEXT, add_special_tokens=False)
     expected = model(torch.tensor([tokens])).logits[0, -1].log_softmax(0).topk(5).values
     assert reply["prompt_eval_count"] == len(tokens)
-    assert served == pytest.approx(expected.tolist(), abs=0.01 if quantize == "f16" else 0.1)
+    assert served == pytest.approx(expected.tolist(), abs=tolerance)
 
 
 @pytest.mark.parametrize(

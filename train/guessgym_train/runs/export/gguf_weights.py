@@ -23,6 +23,7 @@ _QUANTIZATIONS = {
     "f16": (GGMLQuantizationType.F16, LlamaFileType.MOSTLY_F16),
     "q8_0": (GGMLQuantizationType.Q8_0, LlamaFileType.MOSTLY_Q8_0),
 }
+_HEADROOM = 16  # A power of two, since scaling by one rounds nothing.
 
 
 def obstacle(config: PretrainedConfig) -> str | None:
@@ -65,6 +66,8 @@ def add_model(writer: GGUFWriter, model: PreTrainedModel, quantize: str) -> None
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     _add_sizes(writer, model)
     for name, weight in _tensors(model):
+        if matrix_type == GGMLQuantizationType.F16:
+            weight = _with_headroom(name, weight)
         stored_type = _stored_type(weight, matrix_type)
         writer.add_tensor(name, gguf.quantize(weight.numpy(), stored_type), raw_dtype=stored_type)
 
@@ -120,6 +123,19 @@ def _as_in_llama(model: PreTrainedModel) -> Iterator[tuple[str, Tensor]]:
             yield name.replace("shared_mlp.input_linear", "mlp.up_proj"), up
         else:
             yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), weight
+
+
+def _with_headroom(name: str, weight: Tensor) -> Tensor:
+    """Scale the inside of the feed-forward layers down, and leave their results as they are.
+
+    llama.cpp rounds the input of an f16 matrix to f16, which ends at 65,504. At a chat's first
+    token, a trained Granite passes that inside some layers, and every reply would be nonsense.
+    """
+    if ".ffn_up." in name:
+        return weight / _HEADROOM
+    if name.endswith(".ffn_down.weight"):
+        return weight * _HEADROOM
+    return weight
 
 
 def _with_pairs_side_by_side(weight: Tensor, head_size: int) -> Tensor:
