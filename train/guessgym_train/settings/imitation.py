@@ -46,6 +46,6 @@ def _steps(demos: DemoNeeds, epochs: int) -> int:
     steps_per_epoch = demos.count / DEMOS_PER_STEP
     affordable = max(_TOKEN_BUDGET / demos.tokens_per_step, steps_per_epoch)
     steps = math.ceil(min(epochs * steps_per_epoch, affordable, _MOST_STEPS))
-    if demos.count <= FEW_DEMOS and demos.copy_values:
+    if demos.must_teach_copying:
         return max(steps, _STEPS_TO_LEARN_TO_COPY)
     return max(steps, _STEPS_TO_LEARN_A_FORM)

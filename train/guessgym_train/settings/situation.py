@@ -60,7 +60,7 @@ class DemoNeeds:
     """What a run's demos call for."""
 
     count: int
-    copy_values: bool  # Their replies have values that are taken word for word from the prompts.
+    must_teach_copying: bool  # They are few, and take values word for word from their prompts.
     tokens_per_step: int
     most_turns: int
     longest_reply: int  # In tokens.

@@ -17,7 +17,7 @@ from guessgym_train.models.codec import ChatCodec
 from guessgym_train.recipe.imitation.copying import CopiedValues
 from guessgym_train.recipe.imitation.trainer import Teacher
 from guessgym_train.recipe.practice.schedule import Schedule
-from guessgym_train.settings.imitation import DEMOS_PER_STEP
+from guessgym_train.settings.imitation import DEMOS_PER_STEP, FEW_DEMOS
 from guessgym_train.settings.situation import DemoNeeds
 
 
@@ -42,9 +42,10 @@ def needs_of(demos: Sequence[Demo], game: Game, codec: ChatCodec) -> DemoNeeds |
     turns_by_demo = [_turns(demo, demo.messages, codec, "all") for demo in demos]
     one_step = random.Random(0).sample(turns_by_demo, min(len(demos), DEMOS_PER_STEP))
     sequences = [prompt + reply for turns in one_step for prompt, reply in turns]
+    is_few = len(demos) <= FEW_DEMOS
     return DemoNeeds(
         count=len(demos),
-        copy_values=bool(_copied_values(demos, game, codec).fields),
+        must_teach_copying=is_few and bool(_copied_values(demos, game, codec).fields),
         tokens_per_step=count_nodes(sorted(sequences)),
         most_turns=max(len(turns) for turns in turns_by_demo),
         longest_reply=max(len(reply) for turns in turns_by_demo for _, reply in turns),

@@ -23,7 +23,7 @@ _QUANTIZATIONS = {
     "f16": (GGMLQuantizationType.F16, LlamaFileType.MOSTLY_F16),
     "q8_0": (GGMLQuantizationType.Q8_0, LlamaFileType.MOSTLY_Q8_0),
 }
-_HEADROOM = 16  # A power of two, since scaling by one rounds nothing.
+_HEADROOM = 16  # It is a power of two, so that scaling by it is exact.
 
 
 def obstacle(config: PretrainedConfig) -> str | None:
