@@ -31,7 +31,9 @@ def make_trainer(stage: str, policy: Policy, plan: Plan, folder: RunFolder) -> S
     trainer: SampleTrainer
     try:
         if stage == "grpo":
-            schedule = _schedule(plan, plan.train_rows.practice, settings.seed)
+            schedule = _schedule(
+                plan, plan.train_rows.practice, settings.seed, settings.cases_of_grpo
+            )
             trainer = GrpoTrainer(policy, plan.game, schedule, settings, checkpoints)
         else:
             trainer = _imitation_trainer(stage, policy, plan, checkpoints)
@@ -72,7 +74,7 @@ def _imitation_trainer(stage: str, policy: Policy, plan: Plan, folder: Path) -> 
     if stage == "warmup":
         teacher = random_play(game, policy.codec)
         # Balancing would look at labels, and the warm-up must not.
-        schedule = _schedule(plan, practice, settings.seed, may_balance=False)
+        schedule = _schedule(plan, practice, settings.seed, cases=0, may_balance=False)
     elif stage == "demos":
         teacher = worked_examples(plan.demos, game, policy.codec)
         schedule = Schedule(game, range(len(plan.demos)), settings.seed)
@@ -80,16 +82,21 @@ def _imitation_trainer(stage: str, policy: Policy, plan: Plan, folder: Path) -> 
     else:
         teacher = true_labels(game, policy.codec, settings.prompts_per_generation)
         labelled = [position for position in practice if game.example("train", position).answer]
-        schedule = _schedule(plan, labelled, settings.seed + 1)  # Its order is not GRPO's.
+        cases = settings.supervised_steps * settings.prompts_per_generation
+        schedule = _schedule(plan, labelled, settings.seed + 1, cases)  # Its order is not GRPO's.
 
     steps = settings.steps[stage]
     return ImitationTrainer(policy, teacher, schedule, settings, folder, steps, learning_rate)
 
 
-def _schedule(plan: Plan, positions: list[int], seed: int, may_balance: bool = True) -> Schedule:
+def _schedule(
+    plan: Plan, positions: list[int], seed: int, cases: float, may_balance: bool = True
+) -> Schedule:
+    """Return the schedule of a stage. Word dropout rises during the first of its `cases`."""
     settings = plan.settings
     variation = Variation(
         word_dropout=settings.word_dropout,
+        rising_cases=int(settings.word_dropout_ramp * cases),
         distractors=settings.distractors,
         undistracted_cases=int(_UNDISTRACTED_SHARE * settings.cases_of_grpo),
     )

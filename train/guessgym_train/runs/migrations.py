@@ -81,6 +81,7 @@ def _upgraded_run(run: Json) -> Json:
     run.pop("ignores_legal_replies", None)
     settings.pop("curriculum", None)
     settings |= {"constrain": False, "quantize": "none", "tool_prompt": "full"}
+    settings["word_dropout_ramp"] = 0.0
     if settings.get("demos"):
         rate = settings["learning_rate"]
         settings["demo_learning_rate"] = max(rate, min(4 * rate, 3e-3))

@@ -134,6 +134,7 @@ class TrainConfig(GRPOConfig):
         True, "Take prompts from each label in turn.", without_labels=False
     )
     word_dropout: float = _setting(0.0, "Share of a train text's words to leave out.", least=0)
+    word_dropout_ramp: float = _setting(0.0, "Share of a stage in which it rises from 0.", least=0)
     distractors: float = _setting(
         0.0, "Share of train texts that get a sentence of another.", least=0
     )

@@ -21,8 +21,15 @@ class Variation:
     """How a row's text is changed each time it is drawn, so that it is not learned by heart."""
 
     word_dropout: float = 0.0
+    rising_cases: int = 0  # Dropout rises from 0 over these, since whole texts are learned sooner.
     distractors: float = 0.0
     undistracted_cases: int = 0  # The first cases get none, since the task is learned first.
+
+    def dropout_at(self, drawn: int) -> float:
+        """Return the share of words to leave out of the case that is drawn as number `drawn`."""
+        if drawn >= self.rising_cases:
+            return self.word_dropout
+        return self.word_dropout * drawn / self.rising_cases
 
 
 class Schedule:
@@ -83,7 +90,7 @@ class Schedule:
             other = self._game.example("train", rng.choice(self.positions)).text
             text = _with_needless_sentence(text, other, rng)
         if variation.word_dropout:
-            text = _with_words_dropped(text, variation.word_dropout, rng)
+            text = _with_words_dropped(text, variation.dropout_at(self.drawn), rng)
         return None if text == original else text
 
 
