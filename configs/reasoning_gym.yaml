@@ -6,3 +6,5 @@ env_args:
   min_digits: 1
   max_digits: 2
 max_steps: 80
+prompts_per_step: 16
+learning_rate: 1.0e-3

@@ -73,7 +73,9 @@ class BeerTask(LabelTask[BeerConfigT]):
 
     success_metric = "brand_exact_match"
     training_settings: ClassVar[Mapping[str, Any]] = {
-        "word_dropout": 0.3,
+        "word_dropout": 0.55,
+        "word_dropout_ramp": 0.3,
+        "lora_layers": 15,
         "prefix_cache_mb": 600,  # for eval's prompts: varied text is seldom met again
     }
 
@@ -183,8 +185,7 @@ class CzechBeer(BeerTask[CzechBeerConfig]):
     config_class = CzechBeerConfig
     training_settings: ClassVar[Mapping[str, Any]] = {
         **BeerTask.training_settings,
-        "max_steps": 145,
-        "learning_rate": 1e-2,
+        "max_steps": 360,
     }
     gymnasium_defaults: ClassVar[Mapping[str, Any]] = {
         "short_level_reward": 1.25,

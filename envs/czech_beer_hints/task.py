@@ -35,9 +35,9 @@ class CzechBeerHints(BeerTask[CzechBeerHintsConfig]):
     gymnasium_defaults: ClassVar[Mapping[str, Any]] = {"format_reward_weight": 0.05}
     training_settings: ClassVar[Mapping[str, Any]] = {
         **BeerTask.training_settings,
-        "max_steps": 160,
-        "prompts_per_step": 10,
-        "num_generations": 24,
+        "max_steps": 200,
+        "num_generations": 20,
+        "word_dropout": 0.4,  # a part is short already, and with more the hints are not learned
         "annealing": 0.75,  # hints pay only once it can use them, and by then it would never ask
         "eval_steps": 0,
     }

@@ -128,14 +128,12 @@ def test_the_classify_preset_fits_itself_to_the_file(tiny_model, tmp_path, cli):
     assert status == 0 and "left out of the prompt" in said and "supervised" in output
     summary = RunFolder(tmp_path / "run").read("summary.json")
     assert summary["calibration"]["rows"] == 9 and summary["calibration"]["coverage"]
-    assert summary["config"]["prefix_cache_mb"] == 1500
+    assert summary["config"]["word_dropout"] == 0.25
     scope = Card.of(tmp_path / "run").calibration["scope"]
     assert scope["ignores_case"] and scope["needs_words"]
     assert Guesser.load(tmp_path / "run").predict(["old red goat"]) == [rows[0]["label"]]
     page = (tmp_path / "run/report.html").read_text("utf-8")
     assert "share answered" in page and "recall" in page.lower()
-    assert cli("train", *flags, "--supervised_steps", 2, "--output_dir", tmp_path / "once")[0] == 0
-    assert RunFolder(tmp_path / "once").read("summary.json")["config"]["prefix_cache_mb"] == 300
 
 
 def test_an_uncalibrated_run_has_no_confidence_and_two_runs_compare(

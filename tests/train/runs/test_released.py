@@ -176,7 +176,20 @@ def test_a_finished_classifier_goes_on_from_its_adapter_or_refuses(released, cli
 
 
 @since_8d63f24
-def test_presets_keep_their_settings(released):
+def test_presets_keep_their_settings_but_for_those_in_the_changelog(released):
+    retuned = {
+        "czech_beer": ["max_steps", "learning_rate", "word_dropout", "lora_layers"],
+        "hints": [
+            "max_steps",
+            "word_dropout",
+            "lora_layers",
+            "prompts_per_step",
+            "num_generations",
+        ],
+        "classify": ["lora_layers"],
+        "reasoning_gym": ["prompts_per_step", "learning_rate"],
+        **{name: ["word_dropout"] for name in ["gpu", "multi_gpu", "vllm"]},
+    }
     presets = stored(released, "names.json")["presets"]
     if released.name == "8d63f24":
         del presets["guess_number"]  # it now has the defaults for legal replies
@@ -184,7 +197,8 @@ def test_presets_keep_their_settings(released):
         config = parse_flags(["--config", name])
         task = task_class(config.env_id) if find_task(config.env_id) else None
         suited = task.training_settings if task else DEFAULTS_WITHOUT_LABELS
-        settings.pop("curriculum", None)
+        for setting in ["curriculum", *retuned.get(name, [])]:
+            settings.pop(setting, None)
         assert settings.items() <= {**DEFAULTS, **suited, **config.given}.items(), name
 
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import FrozenInstanceError
+from importlib.resources import files
 
 import pytest
 from transformers import AutoConfig
@@ -56,11 +57,30 @@ def test_epochs_become_steps(tiny_model):
     assert plan.settings.max_steps == 2 * plan.game.size("train") / 20
 
 
+@pytest.mark.parametrize(
+    ("flags", "word_dropout", "cache_mb"),
+    [
+        (["--supervised_steps", "2"], 0, 300),
+        (["--supervised_steps", "8"], 0, 1500),
+        ([], 0.25, 300),
+        (["--word_dropout", "0"], 0, 1500),
+    ],
+)
+def test_rows_that_recur_often_are_varied_and_others_cached(
+    flags, word_dropout, cache_mb, tiny_model
+):
+    tickets = files("guessgym_examples") / "tickets/tickets.csv"
+    flags = [*flags, "--config", "classify", "--model_name_or_path", tiny_model]
+    flags += ["--env_args", json.dumps({"data_path": str(tickets)})]
+    settings = plan_of(parse_flags(flags)).settings
+    assert (settings.word_dropout, settings.prefix_cache_mb) == (word_dropout, cache_mb)
+
+
 @pytest.mark.slow
 def test_a_run_says_what_it_chose_and_stores_why(quick, tmp_path, capsys):
     train(quick(learning_rate=0.002))
     said = capsys.readouterr().err
-    assert "--word_dropout 0.3 --prefix_cache_mb 600: it suits CzechBeer-v0." in said
+    assert "--lora_layers 15 --prefix_cache_mb 600: it suits CzechBeer-v0." in said
     assert "--learning_rate" not in said
     assert RunFolder(tmp_path / "run").read_run().sources["learning_rate"] == "you gave it"
 

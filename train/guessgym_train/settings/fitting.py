@@ -20,6 +20,8 @@ _SMALLEST_BATCH = 16
 _LARGEST_BATCH = 48
 _BALANCED_FROM = 11  # Labels. With fewer, it is worth learning how common each one is.
 _MOST_HELD_BACK = 400
+_VARIED_FROM = 3  # Epochs. With fewer, the rows are not learned by heart.
+_VARIATION = {"word_dropout": 0.25, "word_dropout_ramp": 0.3}
 _CACHE_MB = 1500
 _CACHE_FOR_ONE_BATCH_MB = 300
 
@@ -65,9 +67,14 @@ def fit_to_data(draft: Draft, situation: Situation) -> None:
     held_back = max(rows // 10, min(rows // 5, 20))
     draft.fill({"calibration_size": min(held_back, _MOST_HELD_BACK)}, because)
 
-    # A row that is seen only once is not worth keeping in the cache.
-    rows_recur = draft["max_steps"] or draft["supervised_steps"] * draft["prompts_per_step"] > rows
-    draft.fill({"prefix_cache_mb": _CACHE_MB if rows_recur else _CACHE_FOR_ONE_BATCH_MB}, because)
+    epochs = draft["supervised_steps"] * draft["prompts_per_step"] / rows
+    if epochs >= _VARIED_FROM and not game.shows_photos:
+        draft.fill(_VARIATION, because)
+
+    # A text that is seen only once is not worth keeping in the cache.
+    rows_recur = draft["max_steps"] or epochs > 1
+    texts_recur = rows_recur and not draft["word_dropout"]
+    draft.fill({"prefix_cache_mb": _CACHE_MB if texts_recur else _CACHE_FOR_ONE_BATCH_MB}, because)
 
 
 def _tokens_per_row(situation: Situation) -> float:
