@@ -113,7 +113,7 @@ class BeerTask(LabelTask[BeerConfigT]):
         brands = f"Brands: {', '.join(self.candidates)}.\n" if config.include_candidates else ""
         self.instructions = (
             "Name the Czech beer brand from a description of its bottle.\n"
-            f"{brands}Reply as {self.reply('brand')}."
+            f"{brands}Reply as <{self.answer_tag}>brand</{self.answer_tag}>."
         )
         if not held_out:
             return self._split(rows)

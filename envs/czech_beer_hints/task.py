@@ -23,6 +23,7 @@ class CzechBeerHintsConfig(BeerDataConfig):
     part_rewards: Rewards = Field(
         [2.0, 1.5, 1.25, 1.0], min_length=1, description="for a right guess after 0, 1, ... hints"
     )
+    name_first: bool = Field(True, description="a trained guess says its brand before the tag")
 
 
 class CzechBeerHints(BeerTask[CzechBeerHintsConfig]):
@@ -54,6 +55,16 @@ class CzechBeerHints(BeerTask[CzechBeerHintsConfig]):
         """Return the row's one example, of which no hint has been given."""
         example = row.example(row.id, row.descriptions["detailed"], self.labels[row.brand])
         return [replace(example, data=0)]
+
+    def reply(self, answer: str) -> str:
+        """Return a guess that begins with its brand, as in "Kozel <guess>Kozel</guess>".
+
+        Asking then competes with each brand for the first token, and wins where no brand stands
+        out. If a guess began with its tag, the model would have to choose between guessing and
+        asking before it knew how sure it is.
+        """
+        tagged = super().reply(answer)
+        return f"{answer} {tagged}" if self.config.name_first else tagged
 
     def messages(self, example: Example) -> Messages:
         """Return a prompt that shows only the current part."""

@@ -50,7 +50,6 @@ class Choices:
 
     candidates: Sequence[str] = ()  # The answers, if they are a fixed set of labels.
     answers: Sequence[str] = ()  # The last replies of an episode, beginning with the candidates'.
-    answer_opening: str = ""  # Every last reply begins with this.
     moves: Sequence[str] = ()  # The replies that lead up to a last one, such as asking for a hint.
     fixed_openings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Moves, by name.
 

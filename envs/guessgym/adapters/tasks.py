@@ -45,7 +45,6 @@ def task_game(task: Task[Any], wrapped: Env | None = None) -> "TaskGame":
         choices=Choices(
             candidates=task.candidates,
             answers=[task.reply(answer) for answer in task.choices],
-            answer_opening=f"<{task.answer_tag}>",
             moves=task.moves,
             fixed_openings=task.fixed_openings(),
         ),
@@ -139,7 +138,7 @@ class TaskGame(Game):
     def typed(self, text: str) -> str:
         """Put the answer tag around a bare answer, or complete a move."""
         uses_tags = self.format_metric or self.labels
-        if not uses_tags or self.choices.answer_opening in text:
+        if not uses_tags or f"<{self.task.answer_tag}>" in text:
             return text
         for move in self.task.moves:
             if move in text or f">{text.strip()}<" in move:

@@ -219,6 +219,14 @@ def test_the_rules_of_the_hint_game(replies, reward, hints):
     assert " ".join(parts).split() == example.text.split() or hints < 3
 
 
+def test_a_guess_with_hints_is_taught_name_first_and_the_prompt_asks_only_for_the_tag():
+    game = open_game("CzechBeerHints-v0", {})
+    assert "Kozel <guess>Kozel</guess>" in game.choices.answers
+    assert "Reply as <guess>brand</guess>." in messages_at(game.task, "eval", 0)[0]["content"]
+    tag_first = open_game("CzechBeerHints-v0", {"name_first": False})
+    assert "<guess>Kozel</guess>" in tag_first.choices.answers
+
+
 def test_a_person_plays_a_game_turn_by_turn(cli, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO("a\na\n"))
     assert "Right. Reward 2.00" in cli("play", f"{GAMES}:Echo", "-a", {"letters": "a"}, "-n", 1)[1]

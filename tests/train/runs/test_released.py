@@ -133,6 +133,13 @@ def test_a_job_interrupted_among_its_demos_ends_as_it_would_have(released, cli):
 
 
 @since_1a617a3
+def test_a_hint_game_resumes_with_guesses_that_begin_with_their_tag(released, cli):
+    assert cli("train", "--resume_from_checkpoint", released / "hints-interrupted")[0] == 0
+    files = (f"hints-{name}/adapter_model.safetensors" for name in ("interrupted", "finished"))
+    torch.testing.assert_close(*(load_file(released / f) for f in files), rtol=0, atol=1e-3)
+
+
+@since_1a617a3
 def test_a_run_with_a_curriculum_resumes_and_keeps_its_best_adapter(released, cli):
     run = released / "curriculum-interrupted"
     assert cli("train", "--resume_from_checkpoint", run)[0] == 0
@@ -187,7 +194,7 @@ def test_presets_keep_their_settings_but_for_those_in_the_changelog(released):
             "num_generations",
         ],
         "classify": ["lora_layers"],
-        "reasoning_gym": ["prompts_per_step", "learning_rate"],
+        "reasoning_gym": ["prompts_per_step", "num_generations", "learning_rate", "objective"],
         **{name: ["word_dropout"] for name in ["gpu", "multi_gpu", "vllm"]},
     }
     presets = stored(released, "names.json")["presets"]

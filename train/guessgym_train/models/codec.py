@@ -78,14 +78,11 @@ class ChatCodec:
 
     def reply(self, text: str) -> Tokens:
         """Return the tokens of a whole reply to a user."""
-        return (*self.opening(text), self.tokenizer.eos_token_id)
-
-    def opening(self, text: str) -> Tokens:
-        """Return the tokens of a reply to a user that begins with `text`."""
         reply = USUAL_FORMAT.split(self._controls.escaped(text), opened=False)
-        return self._encode_reply(
+        tokens = self._encode_reply(
             reply, self.reasoning_format.lead, self.reasoning_format.opened_after_user
         )
+        return (*tokens, self.tokenizer.eos_token_id)
 
     def turn(self, messages: Messages, tools: Tools = ()) -> Pair:
         """Return the prompt and the reply that teach a chat's last message.

@@ -134,7 +134,6 @@ class Policy:
         max_tokens: int,
         sampler: Sampler | None = None,
         allowed: ReplySet | None = None,
-        opening: str = "",
         flag: str = "--max_completion_length",
         random_moves: float = 0.0,
         **randomness: Any,
@@ -145,7 +144,6 @@ class Policy:
             max_tokens: The longest reply.
             sampler: What samples in place of the engine, such as a trainer.
             allowed: The only replies that may be given, where the env lists no legal ones.
-            opening: The text that every reply is made to begin with.
             flag: How an error names `max_tokens`.
             random_moves: The chance that a legal move is replaced by a random one.
             randomness: Further fields of `Sampling`, such as the temperature.
@@ -155,7 +153,6 @@ class Policy:
             sampling=Sampling(max_tokens, self.stop_tokens, **randomness),
             sampler=sampler,
             allowed=allowed,
-            opening=self.codec.opening(opening) if opening else (),
             flag=flag,
             random_moves=random_moves,
         )
@@ -173,7 +170,6 @@ class _LocalPlayer:
     sampling: Sampling
     sampler: Sampler | None
     allowed: ReplySet | None
-    opening: Tokens
     flag: str
     random_moves: float
 
@@ -207,7 +203,7 @@ class _LocalPlayer:
         reply_tokens = self.sampling.max_new_tokens
         prompts = {}
         for episode in episodes:
-            prompt = self.policy.codec.prompt(episode.messages, episode.tools) + self.opening
+            prompt = self.policy.codec.prompt(episode.messages, episode.tools)
             if not episode.turns and not self.policy.skips_long_prompts:
                 name = episode.example.where or episode.example.id
                 check_fits(name, prompt, reply_tokens, context, self.flag)
@@ -222,7 +218,7 @@ class _LocalPlayer:
         allowed: list[Constraint | None] = []
         if self.allowed:
             allowed = [self.allowed] * len(prompts)
-        elif self.policy.constraints and not self.opening:
+        elif self.policy.constraints:
             grammars = [self.policy.constraints.of(episode) for episode in prompts]
             if any(grammars):
                 allowed = list(grammars)
@@ -250,7 +246,7 @@ class _LocalPlayer:
         """Turn sampled tokens into the text for transcripts and the message for the env."""
         codec = self.policy.codec
         stop_tokens = self.policy.stop_tokens
-        said = [token for token in self.opening + reply if token not in stop_tokens]
+        said = [token for token in reply if token not in stop_tokens]
         text = codec.text(said, episode.messages)
         message = codec.message(said, episode.messages, episode.tools)
         is_plain_text = message == {"role": "assistant", "content": text}

@@ -181,16 +181,25 @@ def open_as_stored(
     if not record.earlier_release:
         return open_with({})
     try:
-        return _with_released_split(record, open_with({}), scored_texts)
+        return _with_released_split(record, _with_released_replies(open_with, {}), scored_texts)
     except EncodingError:
         if "encoding" in record.arguments:
             raise
         for encoding in _GUESSED_ENCODINGS:
             with suppress(InputError):
-                game = _with_released_split(record, open_with({"encoding": encoding}), None)
+                game = _with_released_replies(open_with, {"encoding": encoding})
+                game = _with_released_split(record, game, None)
                 if game.data_hash() == record.data_hash:
                     return game
         raise
+
+
+def _with_released_replies(open_with: Callable[[Arguments], Game], arguments: Arguments) -> Game:
+    """Open the game. Runs of the hint game were trained on guesses that began with their tag."""
+    game = open_with(arguments)
+    if game.task and getattr(game.task.config, "name_first", False):
+        return open_with({**arguments, "name_first": False})
+    return game
 
 
 def _with_released_split(

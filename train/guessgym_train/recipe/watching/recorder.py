@@ -17,6 +17,7 @@ from guessgym.play import openings, play
 from guessgym.rollouts import Rollout, as_scored, headline_metric, record
 from guessgym.terminal import note
 from guessgym.types import Answer, Case, Episode, Player, Reply
+from guessgym_train.engine.base import ReplySet
 from guessgym_train.grpo.samples import SampleTrainer
 from guessgym_train.models.hardware import return_freed_memory
 from guessgym_train.models.policy import Policy
@@ -171,14 +172,15 @@ class Recorder:
         return max(reversed(scored), key=score, default=None)
 
     def fixed_openings(self) -> dict[str, list[Rollout]]:
-        """Score the same model with its first replies made for it, and its answer begun for it."""
+        """Score the same model with its first replies made for it, and held to an answer then."""
         choices = self.game.choices
         if not choices.fixed_openings:
             return {}
         baselines = {}
         with self._evaluating() as policy:
             limit = self.settings.max_completion_length
-            answering = policy.player(limit, opening=choices.answer_opening)
+            answers = ReplySet(policy.codec.reply(answer) for answer in choices.answers)
+            answering = policy.player(limit, allowed=answers if choices.answers else None)
             for name, moves in choices.fixed_openings.items():
                 player = partial(_after_moves, moves, answering)
                 baselines[f"model, {name}"] = self._play(policy, self._held_out, player)
