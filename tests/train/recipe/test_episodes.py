@@ -121,7 +121,7 @@ def test_an_env_that_raises_stops_the_run_and_loses_nothing(flags, tmp_path, cli
 @pytest.mark.slow
 def test_two_processes_play_episodes_of_different_lengths(flags, tmp_path):
     flags += ["--env", "CzechBeerHints-v0", "--max_steps", "2", "--format_warmup_steps", "1"]
-    flags += ["--prompts_per_step", "3", "--per_device_train_batch_size", "36"]
+    flags += ["--prompts_per_step", "3", "--per_device_train_batch_size", "30"]
     torchrun(tmp_path, ROOT / "tests/support/two_processes.py", *flags, "--output_dir", "run")
     main, other = (torch.load(tmp_path / f"rank{rank}.pt")["weights"] for rank in range(2))
     torch.testing.assert_close(main, other, rtol=0, atol=0)

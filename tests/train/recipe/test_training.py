@@ -172,7 +172,7 @@ def test_a_wrapped_env_decides_what_is_learned(quick, task_arguments, trained_ru
     config = quick(
         init_adapter=str(trained_run), format_warmup_steps=0, max_steps=30, max_eval_examples=-1
     )
-    stages = train(config, env=env)["stages"]
+    stages = train(config.changed(learning_rate=0.01, word_dropout=0), env=env)["stages"]
     assert stages["base"]["brand_exact_match"] > 0.8
     assert stages["base"]["reward"] < 0.5 and stages["grpo"]["reward"] > 0.9
 

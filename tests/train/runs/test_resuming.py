@@ -58,6 +58,7 @@ def assert_same_adapter(first, second, atol=0.0):
 @pytest.mark.slow
 def test_two_steps_and_two_more_equal_four(flags, extra, atol, tmp_path, cli):
     straight, paused = tmp_path / "straight", tmp_path / "paused"
+    extra = [*extra, "--word_dropout_ramp", "0"]  # Its length would follow --max_steps.
     assert (
         cli(
             "train",

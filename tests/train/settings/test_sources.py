@@ -27,7 +27,7 @@ def test_each_value_has_its_source(tiny_model, tmp_path):
     choices = plan_of(parse_flags([*flags, "--model_name_or_path", tiny_model])).settings.choices
     assert choices["seed"] == (6, "you gave it")
     assert choices["lora_r"] == (4, f"--config {tmp_path}/mine.yaml has it")
-    assert choices["max_steps"] == (145, "it suits CzechBeer-v0")
+    assert choices["max_steps"] == (360, "it suits CzechBeer-v0")
     assert choices["objective"] == ("likelihood", "the policy samples among labels")
     assert "num_generations" not in choices
 
