@@ -51,6 +51,12 @@ def test_a_value_that_is_assigned_later_counts_as_given(quick):
     assert plan_of(config).settings.choices["learning_rate"] == (0.125, "you gave it")
 
 
+def test_a_folder_does_not_hide_the_preset_of_its_name(tmp_path, monkeypatch):
+    (tmp_path / "photos").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert parse_flags(["--config", "photos"]).env_id == "ClassifyImages-v0"
+
+
 def test_epochs_become_steps(tiny_model):
     flags = ["--model_name_or_path", tiny_model, "--num_train_epochs", "2"]
     plan = plan_of(parse_flags(flags))

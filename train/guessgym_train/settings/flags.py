@@ -110,7 +110,8 @@ def _config_file(name: str) -> Path:
     """Return the file of that name, or else the preset, also when it is named as in a clone."""
     path = Path(name)
     may_be_a_preset = path.parent in (Path(), Path("configs"))
-    if path.exists() or not may_be_a_preset:
+    is_own_file = path.exists() and not path.is_dir()  # A folder "photos" must not hide the preset.
+    if is_own_file or not may_be_a_preset:
         return path
     presets = {preset.stem: preset for preset in _PRESETS.glob("*.yaml")}
     if path.stem not in presets:
