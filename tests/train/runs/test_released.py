@@ -185,17 +185,15 @@ def test_a_finished_classifier_goes_on_from_its_adapter_or_refuses(released, cli
 @since_8d63f24
 def test_presets_keep_their_settings_but_for_those_in_the_changelog(released):
     retuned = {
-        "czech_beer": ["max_steps", "learning_rate", "word_dropout", "lora_layers"],
-        "hints": [
-            "max_steps",
-            "word_dropout",
-            "lora_layers",
-            "prompts_per_step",
-            "num_generations",
-        ],
-        "classify": ["lora_layers"],
-        "reasoning_gym": ["prompts_per_step", "num_generations", "learning_rate", "objective"],
-        **{name: ["word_dropout"] for name in ["gpu", "multi_gpu", "vllm"]},
+        "czech_beer": dict(max_steps=360, learning_rate=5e-3, word_dropout=0.55, lora_layers=15),
+        "hints": dict(
+            max_steps=200, word_dropout=0.4, lora_layers=15, prompts_per_step=20, num_generations=20
+        ),
+        "classify": dict(lora_layers=15),
+        "reasoning_gym": dict(
+            prompts_per_step=16, num_generations=16, learning_rate=1e-3, objective="rehearsal"
+        ),
+        **{name: dict(word_dropout=0.55) for name in ["gpu", "multi_gpu", "vllm"]},
     }
     presets = stored(released, "names.json")["presets"]
     if released.name == "8d63f24":
@@ -204,8 +202,8 @@ def test_presets_keep_their_settings_but_for_those_in_the_changelog(released):
         config = parse_flags(["--config", name])
         task = task_class(config.env_id) if find_task(config.env_id) else None
         suited = task.training_settings if task else DEFAULTS_WITHOUT_LABELS
-        for setting in ["curriculum", *retuned.get(name, [])]:
-            settings.pop(setting, None)
+        settings.pop("curriculum", None)
+        settings.update(retuned.get(name, {}))
         assert settings.items() <= {**DEFAULTS, **suited, **config.given}.items(), name
 
 
