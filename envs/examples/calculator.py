@@ -3,6 +3,7 @@
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable
 from fractions import Fraction
 
@@ -16,6 +17,7 @@ _OPERATORS: dict[type, Callable[[Fraction, Fraction], Fraction]] = {
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
 }
+_ARITHMETIC_CHARACTERS = re.compile(r"[\d\s.eE_+\-*/()]*")
 _LONGEST_EXPRESSION = 200
 _TOLERANCE = 0.0051  # two decimal places, and a little for floating point
 
@@ -30,6 +32,9 @@ def calc(expression: str) -> str:
     """
     if len(expression) > _LONGEST_EXPRESSION:
         raise ValueError("too long")
+    # Python's parser would print a warning for a text such as "3and 4".
+    if not _ARITHMETIC_CHARACTERS.fullmatch(expression):
+        raise ValueError("not arithmetic")
     try:
         tree = ast.parse(expression.strip(), mode="eval")
     except SyntaxError:

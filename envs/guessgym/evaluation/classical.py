@@ -1,7 +1,9 @@
 """What word counts alone say about a dataset."""
 
 import re
+import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 from scipy.sparse import csr_matrix
@@ -29,6 +31,14 @@ _SHORTCUT_WORDS = 2000  # Only the commonest words are tried as shortcuts.
 _BLOCK = 256  # So many rows are compared with all the others at once, which bounds memory.
 
 
+@contextmanager
+def allowing_rare_labels() -> Iterator[None]:
+    """Keep scikit-learn from warning that labels with few examples each look like a regression."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        yield
+
+
 def tfidf_answers(train: Sequence[Example], held_out: Sequence[Example]) -> list[str]:
     """Return what a linear SVM on TF-IDF features of words and word pairs answers.
 
@@ -46,7 +56,8 @@ def tfidf_answers(train: Sequence[Example], held_out: Sequence[Example]) -> list
     eval_features = vectorizer.transform(_texts(held_out))
     if len(set(labels)) > _MAX_SVM_LABELS:
         return _nearest_centroids(train_features, labels, eval_features)
-    classifier = LinearSVC(random_state=0).fit(train_features, labels)
+    with allowing_rare_labels():
+        classifier = LinearSVC(random_state=0).fit(train_features, labels)
     return [str(answer) for answer in classifier.predict(eval_features)]
 
 

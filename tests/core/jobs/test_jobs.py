@@ -266,9 +266,11 @@ def test_bad_input_is_named_before_the_model_loads(
         ("0.1+0.2", "0.3"),
         ("9**9**9", None),
         ("print(1)", None),
+        ("1e3 / 8", "125"),
+        ("3and 4", None),
     ],
 )
-def test_the_calculator_parses_arithmetic_and_runs_nothing(expression, result):
+def test_the_calculator_parses_arithmetic_and_runs_nothing(expression, result, recwarn):
     from guessgym_examples.calculator import calc
 
     if result:
@@ -276,3 +278,4 @@ def test_the_calculator_parses_arithmetic_and_runs_nothing(expression, result):
     else:
         with pytest.raises(ValueError, match="not arithmetic"):
             calc(expression)
+    assert not recwarn

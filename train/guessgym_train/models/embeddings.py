@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from transformers import AutoModel, AutoTokenizer
 
 from guessgym.errors import InputError
-from guessgym.evaluation.classical import MAX_TRAIN_EXAMPLES
+from guessgym.evaluation.classical import MAX_TRAIN_EXAMPLES, allowing_rare_labels
 from guessgym.game import Game
 from guessgym.task import Example
 from guessgym.terminal import progress_bar
@@ -63,7 +63,8 @@ def linear_answers(features: Features, train: Sequence[Example], unseen: Feature
     # With features of unit length, one strength of regularisation suits any encoder.
     centre = features.mean(axis=0)
     scale = np.linalg.norm(features - centre, axis=1).mean() or 1
-    model = LogisticRegression(C=30, max_iter=300).fit((features - centre) / scale, labels)
+    with allowing_rare_labels():
+        model = LogisticRegression(C=30, max_iter=300).fit((features - centre) / scale, labels)
     return [str(answer) for answer in model.predict((unseen - centre) / scale)]
 
 
